@@ -1,0 +1,174 @@
+//! What both agents share: enrolment, the link to the director, and the ledger on disk.
+
+mod enrol;
+mod link;
+mod state;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use laneyard_api::agent::{AgentId, EnrolmentToken};
+use laneyard_api::{Invalid, Problem};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer, Serialize};
+use tokio::time::Instant;
+use url::Url;
+
+pub use self::enrol::is_enrolled;
+pub use self::link::{Link, Status};
+pub use self::state::{StateDir, write_private};
+
+const LEDGER: &str = "ledger.json";
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot use {path}: {cause}")]
+    File { path: PathBuf, cause: String },
+    #[error("{0} is in use by another laneyard process")]
+    Locked(PathBuf),
+    #[error(
+        "{0} has not enrolled; set `token` in its configuration to what `laneyard {kind}s enrol {name}` prints",
+        kind = .0.kind(), name = .0.name()
+    )]
+    NoToken(AgentId),
+    #[error("{path} belongs to {found}, not {wanted}; give each agent its own `state_dir`")]
+    SomeoneElse { path: PathBuf, found: AgentId, wanted: AgentId },
+    #[error("the director refused to enrol this agent: {0}")]
+    Refused(Box<Problem>),
+    #[error("cannot make or use this agent's key: {0}")]
+    Key(String),
+    #[error("a task has failed: {0}")]
+    Task(#[from] tokio::task::JoinError),
+}
+
+/// Where an agent finds its director: `https://HOST:PORT`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DirectorUrl {
+    host: String,
+    port: u16,
+}
+
+impl std::str::FromStr for DirectorUrl {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let url = Url::parse(text.trim()).ok().filter(|url| url.scheme() == "https");
+        let found = url.and_then(|url| {
+            let host = url.host_str()?.trim_matches(['[', ']']).to_owned();
+            Some(Self { host, port: url.port_or_known_default()? })
+        });
+        found.ok_or_else(|| Invalid("the director's URL must be like https://director:7443".into()))
+    }
+}
+
+impl<'de> Deserialize<'de> for DirectorUrl {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        laneyard_api::document::parsed(input)
+    }
+}
+
+impl std::fmt::Display for DirectorUrl {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}:{}", self.host, self.port)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub id: AgentId,
+    pub director: DirectorUrl,
+    /// Used once. A token other than the one last used makes the agent enrol again.
+    pub token: Option<EnrolmentToken>,
+    pub state_dir: PathBuf,
+}
+
+/// Where a service keeps its state unless told otherwise: the folder that systemd made for it,
+/// or one under `/var/lib` for root and under the home folder for anyone else.
+pub fn default_state_dir(service: &str) -> PathBuf {
+    match std::env::var_os("STATE_DIRECTORY") {
+        Some(folder) => folder.into(),
+        None if nix::unistd::geteuid().is_root() => Path::new("/var/lib/laneyard").join(service),
+        None => user_dir("XDG_STATE_HOME", ".local/state").join(service),
+    }
+}
+
+/// Laneyard's folder in one of the user's XDG base folders.
+pub fn user_dir(variable: &str, under_home: &str) -> PathBuf {
+    let named = std::env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
+    named
+        .unwrap_or_else(|| std::env::home_dir().unwrap_or_default().join(under_home))
+        .join("laneyard")
+}
+
+/// An enrolled agent's connection and its ledger.
+pub struct Agent {
+    pub link: Link,
+    state: StateDir,
+    started: Instant,
+}
+
+impl Agent {
+    /// Enrols if need be, and returns the ledger unless it has been lost. Enrolling is an
+    /// operator's word that this director is to be obeyed, so `forget` drops earlier orders.
+    pub async fn start<L: Default + Serialize + DeserializeOwned>(
+        settings: &Settings,
+        boot_id: Option<String>,
+        forget: fn(L) -> L,
+    ) -> Result<(Self, Option<L>), Error> {
+        let state = StateDir::open(&settings.state_dir)?;
+        let mut ledger = state.read::<L>(LEDGER)?;
+        let identity = match enrol::current(&state, settings)? {
+            Some(identity) => identity,
+            None => {
+                let identity = enrol::request(&state, settings).await?;
+                state
+                    .write(LEDGER, ledger.insert(forget(state.read(LEDGER)?.unwrap_or_default())))
+                    .await?;
+                enrol::keep(&state, &identity).await?;
+                identity
+            }
+        };
+        let link = Link::open(settings, identity.tls()?, boot_id);
+        Ok((Self { link, state, started: Instant::now() }, ledger))
+    }
+
+    /// Returns once the ledger would survive a power cut.
+    pub async fn save(&self, ledger: &impl Serialize) -> Result<(), Error> {
+        self.state.write(LEDGER, ledger).await
+    }
+
+    /// The time that the state machines go by.
+    pub fn now(&self) -> Duration {
+        self.started.elapsed()
+    }
+
+    /// Resolves at that time, or never.
+    pub fn alarm(&self, at: Option<Duration>) -> impl Future<Output = ()> + use<> {
+        let at = at.map(|at| self.started + at);
+        async move {
+            match at {
+                Some(at) => tokio::time::sleep_until(at).await,
+                None => std::future::pending().await,
+            }
+        }
+    }
+}
+
+/// Pauses between attempts to reach the director, jittered so that a rack does not call at once.
+#[derive(Default)]
+struct Backoff {
+    failures: u32,
+    last_complaint: String,
+}
+
+impl Backoff {
+    async fn pause(&mut self, complaint: String) {
+        if complaint != self.last_complaint {
+            tracing::warn!("{complaint}; trying again");
+            self.last_complaint = complaint;
+        }
+        let ceiling = Duration::from_millis(50 << self.failures.min(6));
+        self.failures = self.failures.saturating_add(1);
+        tokio::time::sleep(ceiling.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+    }
+}

@@ -1,0 +1,177 @@
+//! The messages between the director and its agents: JSON over one WebSocket, in mutual TLS.
+//!
+//! Each message carries whole state, never a difference, so a lost one needs no resending and
+//! only the newest matters.
+
+mod fabric;
+mod host;
+
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::fabric::{
+    Binding, FabricDesired, FabricEntry, FabricOutcome, FabricReport, FabricWant, Landing,
+};
+pub use self::host::{
+    Attachment, DeviceItem, EntryId, HostDesired, HostEntry, HostItem, HostOutcome, HostReport,
+    HostWant,
+};
+use crate::{FabricName, Fingerprint, Generation, HostFacts, HostName, Invalid, Inventory, TermId};
+
+pub const PROTOCOL_VERSION: u32 = 1;
+pub const HEARTBEAT: Duration = Duration::from_secs(5);
+/// A peer that is silent for this long is gone.
+pub const SILENCE: Duration = Duration::from_secs(30);
+/// The name in the director's own certificate. Those who pin its authority check this name, so
+/// they can reach it at any address.
+pub const DIRECTOR_TLS_NAME: &str = "director.laneyard.internal";
+
+keywords! {
+    AgentKind, "kind of agent" {
+        Fabric = "fabric",
+        Host = "host",
+    }
+}
+
+/// Whom an agent speaks for.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum AgentId {
+    Fabric(FabricName),
+    Host(HostName),
+}
+
+impl AgentId {
+    pub fn new(kind: AgentKind, name: &str) -> Result<Self, Invalid> {
+        match kind {
+            AgentKind::Fabric => name.parse().map(Self::Fabric),
+            AgentKind::Host => name.parse().map(Self::Host),
+        }
+    }
+
+    pub fn kind(&self) -> AgentKind {
+        match self {
+            Self::Fabric(_) => AgentKind::Fabric,
+            Self::Host(_) => AgentKind::Host,
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Fabric(name) => name.as_str(),
+            Self::Host(name) => name.as_str(),
+        }
+    }
+}
+
+impl fmt::Display for AgentId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.kind(), self.name())
+    }
+}
+
+impl FromStr for AgentId {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let (kind, name) = text.split_once(':').unwrap_or((text, ""));
+        Self::new(kind.parse()?, name)
+    }
+}
+
+serde_as_text!(AgentId);
+
+/// A one-time secret together with the authority to trust, so that one string is all an agent
+/// needs and the secret is never shown to an impostor.
+#[derive(Clone, PartialEq, Eq)]
+pub struct EnrolmentToken {
+    pub secret: String,
+    pub authority: Fingerprint,
+}
+
+impl fmt::Display for EnrolmentToken {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "lye_{}_{}", self.secret, self.authority.hex())
+    }
+}
+
+impl fmt::Debug for EnrolmentToken {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("EnrolmentToken").finish_non_exhaustive()
+    }
+}
+
+impl FromStr for EnrolmentToken {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        (text.trim().strip_prefix("lye_").and_then(|rest| rest.split_once('_')))
+            .filter(|(secret, _)| secret.chars().all(|c| c.is_ascii_hexdigit()))
+            .and_then(|(secret, authority)| {
+                Some(Self { secret: secret.to_owned(), authority: authority.parse().ok()? })
+            })
+            .ok_or_else(|| {
+                Invalid("this is not a whole enrolment token, which starts with `lye_`".into())
+            })
+    }
+}
+
+serde_as_text!(EnrolmentToken);
+
+/// Posted to `/agent/{kind}/{name}/enrol` with the token's secret as the bearer.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CertificateRequest {
+    pub csr_pem: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CertificateReply {
+    pub certificate_pem: String,
+}
+
+/// Where in which director's history a desired state was made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stamp {
+    pub term: TermId,
+    pub generation: Generation,
+}
+
+/// An agent's first message on `/agent/{kind}/{name}/session`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hello {
+    pub protocol: u32,
+    pub version: String,
+    /// Differs for each run of the agent, so that two with one identity can be told apart.
+    pub instance: u64,
+    pub boot_id: Option<String>,
+    /// The newest desired state in its ledger.
+    pub last: Option<Stamp>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum AgentMessage {
+    Hello(Hello),
+    Inventory(Inventory),
+    FabricReport(FabricReport),
+    HostFacts(HostFacts),
+    HostReport(HostReport),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DirectorMessage {
+    Fabric(FabricDesired),
+    Host(HostDesired),
+    /// The director will not go on with this session, and says why.
+    Dismissed(String),
+}
+
+/// An agent's answer to one entry. It counts only for the generation that it echoes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Answer<Outcome> {
+    pub generation: Generation,
+    pub outcome: Outcome,
+}

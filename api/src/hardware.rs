@@ -1,0 +1,209 @@
+//! Hardware as agents describe it.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::limits::{DEVICES_PER_FABRIC, TEXT_BYTES};
+use crate::text::{Invalid, quote};
+use crate::{ByteSize, ChassisName, HostName, Kind, Labels, SwitchName};
+
+/// A PCI vendor and device, written `10de:2331`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PciId {
+    pub vendor: u16,
+    pub device: u16,
+}
+
+impl FromStr for PciId {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let hex = |digits| u16::from_str_radix(digits, 16).ok();
+        (text.trim().split_once(':'))
+            .and_then(|(vendor, device)| Some(Self { vendor: hex(vendor)?, device: hex(device)? }))
+            .ok_or_else(|| Invalid(format!("{} is not a PCI id, such as 10de:2331", quote(text))))
+    }
+}
+
+impl fmt::Display for PciId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:04x}:{:04x}", self.vendor, self.device)
+    }
+}
+
+serde_as_text!(PciId);
+schema_as_text!(PciId, "10de:2331");
+
+/// A port of a switch, written `SWITCH/NUMBER`. A port is what gets bound, with all behind it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Port {
+    pub switch: SwitchName,
+    pub number: u32,
+}
+
+impl FromStr for Port {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        text.split_once('/')
+            .and_then(|(switch, number)| Some((switch.parse().ok()?, number.parse().ok()?)))
+            .map(|(switch, number)| Self { switch, number })
+            .ok_or_else(|| Invalid(format!("{} is not a port, such as tor/3", quote(text))))
+    }
+}
+
+impl fmt::Display for Port {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.switch, self.number)
+    }
+}
+
+serde_as_text!(Port);
+schema_as_text!(Port, "tor/3");
+
+/// Everything on one fabric.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Inventory {
+    pub driver: String,
+    pub switches: Vec<Switch>,
+    pub links: Vec<Link>,
+    pub chassis: Vec<Chassis>,
+    pub adapters: Vec<Adapter>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Switch {
+    pub name: SwitchName,
+    /// Null for a switch that stands alone, such as one at the top of a rack.
+    pub chassis: Option<ChassisName>,
+}
+
+/// A cable or trace between two switches.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Link {
+    pub from: Port,
+    pub to: Port,
+    pub lanes: Option<u32>,
+}
+
+/// Where a host is cabled to a fabric. No switch knows this; the agent's configuration does.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Adapter {
+    pub host: HostName,
+    pub port: Port,
+    /// How many ports can be bound to it at once, if the fabric has a limit.
+    pub hotplug_ports: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Chassis {
+    pub name: ChassisName,
+    pub slots: Vec<Slot>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Slot {
+    pub number: u32,
+    pub port: Port,
+    /// None in an empty slot, several on a card with its own bridge.
+    pub endpoints: Vec<Endpoint>,
+}
+
+/// A device as its switch sees it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Endpoint {
+    pub pci_id: PciId,
+    /// Class, subclass and programming interface.
+    pub class: u32,
+    /// Absent where the switch cannot read one.
+    pub serial: Option<String>,
+    /// Overrides what the id and class say.
+    pub kind: Option<Kind>,
+    /// Overrides the name that the id has.
+    pub model: Option<String>,
+    pub size_bytes: Option<ByteSize>,
+    /// The memory BARs of its first function, where known.
+    pub bars: Vec<ByteSize>,
+}
+
+impl Inventory {
+    pub fn slots(&self) -> impl Iterator<Item = (&ChassisName, &Slot)> {
+        self.chassis
+            .iter()
+            .flat_map(|chassis| chassis.slots.iter().map(|slot| (&chassis.name, slot)))
+    }
+
+    /// The planner takes it that any adapter of a fabric can reach any of its slots.
+    fn switch_out_of_reach(&self) -> Option<&SwitchName> {
+        let mut reached = BTreeSet::new();
+        let mut next = vec![&self.switches.first()?.name];
+        while let Some(switch) = next.pop() {
+            if reached.insert(switch) {
+                let ends = self.links.iter().map(|link| [&link.from.switch, &link.to.switch]);
+                next.extend(ends.filter(|ends| ends.contains(&switch)).flatten());
+            }
+        }
+        self.switches.iter().map(|switch| &switch.name).find(|name| !reached.contains(name))
+    }
+
+    pub fn validate(&self) -> Result<(), Invalid> {
+        let refuse = |why: String| Err(Invalid(why));
+        let switches: BTreeSet<_> = self.switches.iter().map(|switch| &switch.name).collect();
+        let mut used = BTreeSet::new();
+        let ports = (self.slots().map(|(_, slot)| &slot.port))
+            .chain(self.adapters.iter().map(|adapter| &adapter.port))
+            .chain(self.links.iter().flat_map(|link| [&link.from, &link.to]));
+        for port in ports {
+            if !switches.contains(&port.switch) {
+                return refuse(format!("port {port} is on a switch that is not listed"));
+            }
+            if !used.insert(port) {
+                return refuse(format!("port {port} is cabled twice"));
+            }
+        }
+        if let Some(apart) = self.switch_out_of_reach() {
+            return refuse(format!("no link joins switch {apart} to the rest of the fabric"));
+        }
+        let mut hosts = BTreeSet::new();
+        if let Some(again) = self.adapters.iter().find(|adapter| !hosts.insert(&adapter.host)) {
+            return refuse(format!("host {} has two adapters on one fabric", again.host));
+        }
+        let endpoints = || self.slots().flat_map(|(_, slot)| &slot.endpoints);
+        if endpoints().count() > DEVICES_PER_FABRIC {
+            return refuse(format!("it has more than the limit of {DEVICES_PER_FABRIC} devices"));
+        }
+        let mut texts =
+            endpoints().flat_map(|endpoint| [&endpoint.serial, &endpoint.model]).flatten();
+        match texts.find(|text| text.is_empty() || text.len() > TEXT_BYTES) {
+            Some(text) => refuse(format!("{} must be 1 to {TEXT_BYTES} bytes long", quote(text))),
+            None => Ok(()),
+        }
+    }
+}
+
+/// What a host agent says of its host.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HostFacts {
+    pub labels: Labels,
+    pub kernel: Option<String>,
+    /// Whether devices can come and go while it runs.
+    pub hot_plug: bool,
+    /// The most pooled devices that it may have at once.
+    pub max_devices: Option<u32>,
+    pub ports: Vec<HotplugPort>,
+}
+
+/// A hot-plug port as the host's kernel has set it up. Null means unknown.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct HotplugPort {
+    /// The physical slot number in its Slot Capabilities register.
+    pub slot: u16,
+    pub address: String,
+    pub bus_numbers: Option<u16>,
+    pub window_bytes: Option<ByteSize>,
+    pub prefetchable_window_bytes: Option<ByteSize>,
+}

@@ -1,0 +1,29 @@
+//! The words that Laneyard's parts exchange: ids, REST types, agent messages and error codes.
+//!
+//! Pure: no clock, no randomness, no I/O. A value of one of these types has been validated, so
+//! the code that receives it need not check again.
+
+#[macro_use]
+mod text;
+
+pub mod agent;
+pub mod document;
+mod hardware;
+mod ids;
+pub mod limits;
+mod problem;
+pub mod rest;
+mod spec;
+mod units;
+
+pub use hardware::{
+    Adapter, Chassis, Endpoint, HostFacts, HotplugPort, Inventory, Link, PciId, Port, Slot, Switch,
+};
+pub use ids::{
+    ChassisName, CompositionId, CompositionName, DeviceId, FabricName, Fingerprint, Generation,
+    HostName, Kind, SwitchName, TenantName, TermId, TokenName,
+};
+pub use problem::{Code, Obstacle, ObstacleKind, Problem};
+pub use spec::{DeviceRef, DeviceRequest, Hosts, Labels, Locality, ModelQuery, Spec};
+pub use text::{Invalid, Open, count_of, did_you_mean, list};
+pub use units::{ByteSize, Number, Period};

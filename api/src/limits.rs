@@ -1,0 +1,25 @@
+//! The limit on each input. `docs/reference.md` lists them for users.
+
+use std::time::Duration;
+
+/// A request body, or a composition, rack or configuration file.
+pub const DOCUMENT_BYTES: usize = 1 << 20;
+/// Lists and maps inside one another.
+pub const DOCUMENT_DEPTH: usize = 16;
+/// Values in a document, once its aliases are expanded.
+pub const DOCUMENT_NODES: usize = 100_000;
+/// One message between the director and an agent.
+pub const AGENT_MESSAGE_BYTES: usize = 8 << 20;
+
+pub const NAME_BYTES: usize = 128;
+/// A model, serial, UUID or label value.
+pub const TEXT_BYTES: usize = 256;
+pub const LABELS: usize = 64;
+pub const DEVICE_REQUESTS: usize = 64;
+pub const DEVICES_PER_HOST: u32 = 256;
+pub const HOSTS_PER_COMPOSITION: u32 = 1024;
+pub const DEVICES_PER_FABRIC: usize = 16_384;
+
+pub const PAGE_ITEMS: u32 = 1000;
+pub const WAIT: Duration = Duration::from_secs(3600);
+pub const ENROLMENT_LIFE: Duration = Duration::from_secs(30 * 24 * 3600);

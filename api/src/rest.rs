@@ -1,0 +1,322 @@
+//! What the REST API sends and takes. Doc comments here become the OpenAPI descriptions.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::agent::AgentKind;
+use crate::document::distinct;
+use crate::limits::DEVICES_PER_HOST;
+use crate::{
+    Adapter, ByteSize, ChassisName, Code, CompositionId, CompositionName, DeviceId, DeviceRef,
+    FabricName, HostName, HotplugPort, Kind, Labels, Link, Open, PciId, Period, Port, Problem,
+    Spec, Switch, SwitchName, TenantName, TokenName,
+};
+
+/// Part of a list, in a stable order.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Page<T> {
+    pub items: Vec<T>,
+    /// The `cursor` for the rest, or null at the end.
+    pub next: Option<String>,
+}
+
+keywords! {
+    /// More may be added.
+    DeviceState, "device state" {
+        Free = "free",
+        Claimed = "claimed",
+        Reserved = "reserved",
+        Dirty = "dirty",
+        Foreign = "foreign",
+        Quarantined = "quarantined",
+        Maintenance = "maintenance",
+        Unreachable = "unreachable",
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Device {
+    pub id: DeviceId,
+    pub kind: Kind,
+    pub vendor: Option<String>,
+    pub model: String,
+    #[schema(value_type = DeviceState)]
+    pub state: Open<DeviceState>,
+    /// Why it is neither free nor claimed.
+    pub reason: Option<String>,
+    pub fabric: FabricName,
+    pub chassis: ChassisName,
+    pub slot: u32,
+    pub switch: SwitchName,
+    pub port: Port,
+    /// Devices behind the same port, which are lent together with this one.
+    pub shares_port_with: Vec<DeviceId>,
+    /// The hosts that claim it or, for a foreign device, that it is bound to.
+    pub hosts: Vec<HostName>,
+    /// Its owner. A user sees only their own tenant's.
+    pub tenant: Option<TenantName>,
+    pub composition: Option<CompositionName>,
+    pub pci_id: PciId,
+    /// Null until the switch or a host has read it.
+    pub serial: Option<String>,
+    pub uuid: Option<String>,
+    pub size_bytes: Option<ByteSize>,
+    /// The sizes of its memory BARs, where known.
+    pub bars_bytes: Vec<ByteSize>,
+}
+
+keywords! {
+    /// More may be added.
+    AgentState, "agent state" {
+        Online = "online",
+        Offline = "offline",
+        /// Connected, but unable to act; `problem` says why.
+        Impaired = "impaired",
+        Unenrolled = "unenrolled",
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct AgentStatus {
+    #[schema(value_type = AgentState)]
+    pub state: Open<AgentState>,
+    pub problem: Option<String>,
+    pub version: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Host {
+    pub name: HostName,
+    pub agent: AgentStatus,
+    pub labels: Labels,
+    pub adapters: Vec<HostAdapter>,
+    /// The devices that it claims.
+    pub devices: Vec<DeviceId>,
+    /// The compositions on it that belong to the request's tenant.
+    pub compositions: Vec<CompositionName>,
+    pub kernel: Option<String>,
+    /// Null until its agent has reported.
+    pub hot_plug: Option<bool>,
+    pub max_devices: Option<u32>,
+    pub ports: Vec<HotplugPort>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct HostAdapter {
+    pub fabric: FabricName,
+    pub port: Port,
+    pub hotplug_ports: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Fabric {
+    pub name: FabricName,
+    /// Until it is adopted, a fabric is only observed.
+    pub adopted: bool,
+    pub agent: AgentStatus,
+    pub driver: Option<String>,
+    pub switches: Vec<Switch>,
+    pub links: Vec<Link>,
+    pub chassis: Vec<FabricChassis>,
+    pub adapters: Vec<Adapter>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct FabricChassis {
+    pub name: ChassisName,
+    pub slots: Vec<FabricSlot>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct FabricSlot {
+    pub number: u32,
+    pub port: Port,
+    pub devices: Vec<DeviceId>,
+}
+
+/// What adopting a fabric does to its devices. It changes no binding.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Adoption {
+    pub fabric: Fabric,
+    pub devices: Vec<Device>,
+}
+
+keywords! {
+    /// More may be added.
+    CompositionState, "composition state" {
+        Queued = "queued",
+        Composing = "composing",
+        Ready = "ready",
+        Degraded = "degraded",
+        Decomposing = "decomposing",
+        Failed = "failed",
+    }
+}
+
+keywords! {
+    /// More may be added.
+    Phase, "claim phase" {
+        Binding = "binding",
+        Preparing = "preparing",
+        Ready = "ready",
+        Draining = "draining",
+        Cleaning = "cleaning",
+        Unbinding = "unbinding",
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Composition {
+    pub id: CompositionId,
+    pub name: CompositionName,
+    pub tenant: TenantName,
+    #[schema(value_type = CompositionState)]
+    pub state: Open<CompositionState>,
+    // Kept as JSON so that an old client passes on the keys of a newer director.
+    #[schema(value_type = Spec)]
+    pub spec: serde_json::Value,
+    /// The hosts that `spec.hosts` came to.
+    pub hosts: Vec<HostName>,
+    /// Rises with each accepted change.
+    pub revision: u64,
+    /// The last revision that was carried out in full.
+    pub ready_revision: Option<u64>,
+    /// Why `revision` failed and was rolled back. The next accepted change clears it.
+    pub last_error: Option<Problem>,
+    /// For `If-Match`. It changes with the request, not with progress.
+    pub etag: String,
+    #[schema(value_type = String, format = DateTime)]
+    pub created_at: Timestamp,
+    pub created_by: String,
+    /// Null: this version has no leases.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub expires_at: Option<Timestamp>,
+    pub claims: Vec<Claim>,
+    /// Empty: this version mounts nothing.
+    #[schema(value_type = Vec<Object>)]
+    pub mounts: Vec<serde_json::Value>,
+    /// Empty: this version judges no paths.
+    #[schema(value_type = Vec<Object>)]
+    pub paths: Vec<serde_json::Value>,
+}
+
+/// One device's attachment to one host.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Claim {
+    pub device: DeviceId,
+    pub kind: Kind,
+    pub model: String,
+    pub fabric: FabricName,
+    pub chassis: ChassisName,
+    pub switch: SwitchName,
+    pub host: HostName,
+    #[schema(value_type = Phase)]
+    pub phase: Open<Phase>,
+    /// When it entered this phase.
+    #[schema(value_type = String, format = DateTime)]
+    pub since: Timestamp,
+    /// Whether it is on its way off this host, or will be once the additions are ready.
+    pub leaving: bool,
+    /// What must happen next, or what is wrong. Null when ready and well.
+    pub waiting_for: Option<String>,
+    /// `device_busy` while something on the host keeps it from leaving.
+    #[schema(value_type = Option<Code>)]
+    pub code: Option<Open<Code>>,
+    pub uuid: Option<String>,
+    /// Its PCI address on the host, which may differ after any attach or boot.
+    pub address: Option<String>,
+    pub device_path: Option<String>,
+}
+
+/// Devices to move or remove.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct DeviceList {
+    #[serde(deserialize_with = "distinct::<_, _, { DEVICES_PER_HOST as usize }>")]
+    pub ids: Vec<DeviceRef>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Tenant {
+    pub name: TenantName,
+    #[schema(value_type = String, format = DateTime)]
+    pub created_at: Timestamp,
+}
+
+keywords! {
+    /// More may be added.
+    Role, "role" {
+        /// Reads the inventory and composes in the token's tenant.
+        User = "user",
+        /// Does everything, in any tenant.
+        Admin = "admin",
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Token {
+    pub name: TokenName,
+    pub tenant: TenantName,
+    #[schema(value_type = Role)]
+    pub role: Open<Role>,
+    #[schema(value_type = String, format = DateTime)]
+    pub created_at: Timestamp,
+    /// The secret. It is given once, on creation.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub token: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TokenRequest {
+    pub name: TokenName,
+    /// `user` by default.
+    pub role: Option<Role>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct EnrolmentRequest {
+    pub kind: AgentKind,
+    /// The host or fabric that the agent may speak for.
+    pub name: String,
+    /// 24 hours by default, 30 days at most.
+    pub valid_for: Option<Period>,
+}
+
+/// Lets one agent get its certificate, once.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Enrolment {
+    pub kind: AgentKind,
+    pub name: String,
+    pub token: String,
+    #[schema(value_type = String, format = DateTime)]
+    pub expires_at: Timestamp,
+}
+
+/// One line of history.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Event {
+    pub sequence: u64,
+    #[schema(value_type = String, format = DateTime)]
+    pub time: Timestamp,
+    /// `TENANT/TOKEN`, `host:NAME`, `fabric:NAME` or `director`.
+    pub actor: String,
+    /// Such as `composition.ready` or `claim.draining`. More may be added.
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub message: String,
+    /// Null for what concerns the whole site, which only administrators see.
+    pub tenant: Option<TenantName>,
+    pub composition: Option<CompositionName>,
+    pub device: Option<DeviceId>,
+    pub host: Option<HostName>,
+    pub fabric: Option<FabricName>,
+}
+
+/// What the checker finds wrong with the director's records. It should be nothing.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct CheckReport {
+    pub violations: Vec<String>,
+}

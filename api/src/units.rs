@@ -1,0 +1,146 @@
+//! Numbers, sizes and periods, read the ways that people write them.
+
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use serde::{Deserialize, Deserializer, Serialize};
+use utoipa::ToSchema;
+
+use crate::text::{Invalid, Parse, quote};
+
+/// A whole number from `MIN` to `MAX`, with or without quotes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Number<const MIN: u32, const MAX: u32>(u32);
+
+impl<const MIN: u32, const MAX: u32> Number<MIN, MAX> {
+    pub fn get(self) -> u32 {
+        self.0
+    }
+}
+
+impl<const MIN: u32, const MAX: u32> FromStr for Number<MIN, MAX> {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        // Some languages' JSON writers know only floats, and send 4.0.
+        let digits = text.trim().strip_suffix(".0").unwrap_or(text.trim());
+        match digits.parse() {
+            Ok(number) if (MIN..=MAX).contains(&number) => Ok(Self(number)),
+            _ => Err(Invalid(format!("{} is not a whole number from {MIN} to {MAX}", quote(text)))),
+        }
+    }
+}
+
+impl<'de, const MIN: u32, const MAX: u32> Deserialize<'de> for Number<MIN, MAX> {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        input.deserialize_any(Parse::new())
+    }
+}
+
+/// A number of bytes. Every unit is binary: `512G`, `512 GB` and `0.5TiB` are equal.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, ToSchema)]
+pub struct ByteSize(pub u64);
+
+const UNITS: [&str; 6] = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
+
+impl ByteSize {
+    fn parse(text: &str) -> Option<Self> {
+        let text = text.trim();
+        let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+        let power = match unit.to_ascii_lowercase().as_bytes() {
+            [] | [b'b'] => 0,
+            [prefix] | [prefix, b'b' | b'i'] | [prefix, b'i', b'b'] => {
+                1 + b"kmgtp".iter().position(|known| known == prefix)?
+            }
+            _ => return None,
+        };
+        let (whole, fraction) = number.trim().split_once('.').unwrap_or((number.trim(), ""));
+        let digits: u64 = format!("{whole}{fraction}").parse().ok()?;
+        let divisor = 10_u128.checked_pow(fraction.len().try_into().ok()?)?;
+        ((u128::from(digits) << (10 * power)) / divisor).try_into().ok().map(Self)
+    }
+}
+
+impl FromStr for ByteSize {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        Self::parse(text)
+            .ok_or_else(|| Invalid(format!("{} is not a size, such as 512GiB", quote(text))))
+    }
+}
+
+impl<'de> Deserialize<'de> for ByteSize {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        input.deserialize_any(Parse::new())
+    }
+}
+
+impl fmt::Display for ByteSize {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let power = (1..UNITS.len()).take_while(|power| self.0 >> (10 * power) > 0).count();
+        let amount = format!("{:.2}", self.0 as f64 / (1_u64 << (10 * power)) as f64);
+        write!(f, "{} {}", amount.trim_end_matches('0').trim_end_matches('.'), UNITS[power])
+    }
+}
+
+/// A length of time, such as `30s`, `1h 30m` or `7d`. A bare number is seconds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, ToSchema)]
+#[schema(value_type = String, example = "30s")]
+pub struct Period(pub Duration);
+
+impl FromStr for Period {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        if let Ok(seconds) = text.trim().parse::<u32>() {
+            return Ok(Self(Duration::from_secs(seconds.into())));
+        }
+        let days = jiff::SpanRelativeTo::days_are_24_hours();
+        (text.trim().parse::<jiff::Span>().ok())
+            .and_then(|span| span.to_duration(days).ok()?.try_into().ok())
+            .map(Self)
+            .ok_or_else(|| Invalid(format!("{} is not a period, such as 30s or 8h", quote(text))))
+    }
+}
+
+impl fmt::Display for Period {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let signed = jiff::SignedDuration::try_from(self.0).unwrap_or(jiff::SignedDuration::MAX);
+        write!(f, "{signed:#}")
+    }
+}
+
+serde_as_text!(Period);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_are_binary_however_written() {
+        for text in ["512GiB", "512G", "512 GB", "512gi", "0.5TiB", ".5t", "549755813888"] {
+            assert_eq!(text.parse(), Ok(ByteSize(512 << 30)), "{text}");
+        }
+        for text in ["", "GiB", "-1G", "1,5G", "1.2.3G", "1 XB", "99999999P", "1 GiBs"] {
+            assert!(text.parse::<ByteSize>().is_err(), "{text}");
+        }
+        assert_eq!(ByteSize(1536 << 20).to_string(), "1.5 GiB");
+        assert_eq!(ByteSize(100).to_string(), "100 B");
+        assert_eq!(ByteSize(0).to_string(), "0 B");
+    }
+
+    #[test]
+    fn periods_read_back_as_printed() {
+        for (text, millis) in
+            [("30", 30_000), ("250ms", 250), ("1h30m", 5_400_000), ("2d", 172_800_000)]
+        {
+            let period: Period = text.parse().unwrap();
+            assert_eq!(period.0, Duration::from_millis(millis));
+            assert_eq!(period.to_string().parse(), Ok(period));
+        }
+        assert!("-5s".parse::<Period>().is_err());
+        assert!("soon".parse::<Period>().is_err());
+    }
+}

@@ -1,0 +1,337 @@
+//! Commands that change and show compositions.
+
+use std::fs::File;
+use std::io::Read;
+
+use anyhow::{Context as _, Result, bail};
+use laneyard_api::limits::DOCUMENT_BYTES;
+use laneyard_api::rest::{Composition, CompositionState, Device};
+use laneyard_api::{Code, CompositionName, HostName, Period, document, list};
+use laneyard_client::{Error, Method, Request};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use crate::args::{Amount, Amounts, Apply, Compose, CompositionFilter, Compositions, How, Resize};
+use crate::output::{decode, details, maybe, note, sections, table, tally, time};
+use crate::{Context, progress};
+
+impl Amounts {
+    fn by_kind(&self) -> [(&'static str, &[Amount]); 4] {
+        [("gpu", &self.gpu), ("nvme", &self.nvme), ("nic", &self.nic), ("fpga", &self.fpga)]
+    }
+}
+
+fn entry(kind: &str, Amount { count, model }: &Amount, locality: &Value) -> Value {
+    json!({"kind": kind, "count": count, "model": model, "locality": locality})
+}
+
+fn put<'a>(cx: &'a Context, name: &str) -> Request<'a> {
+    cx.client.request(Method::PUT, &["compositions", name])
+}
+
+pub(crate) async fn compose(cx: &Context, request: Compose) -> Result<()> {
+    let labels = |pairs: Vec<(String, String)>| -> Map<_, _> {
+        pairs.into_iter().map(|(key, value)| (key, value.into())).collect()
+    };
+    let mut devices = Vec::new();
+    for (kind, amounts) in request.amounts.by_kind() {
+        devices.extend(amounts.iter().map(|amount| entry(kind, amount, &json!(request.locality))));
+    }
+    for id in &request.device {
+        let device: Device = decode(&cx.client.get(&["devices", id]).send().await?.json)?;
+        devices.push(json!({"kind": device.kind, "ids": [device.id]}));
+    }
+    let spec = json!({
+        "hosts": match request.hosts {
+            Some(count) => json!({"count": count, "labels": labels(request.host_label)}),
+            None => json!(request.host),
+        },
+        "devices": devices,
+        "labels": labels(request.label),
+        "memory": request.memory.iter().map(|size| json!({"size": size})).collect::<Value>(),
+        "storage": request.storage,
+        "lease": request.lease,
+    });
+    let put = put(cx, request.name.as_str()).query("resize", [false]).json(&spec);
+    change(cx, put, &request.how).await.map_err(without_line)
+}
+
+/// The line is of a request that we wrote, which the user has never seen.
+fn without_line(mut error: anyhow::Error) -> anyhow::Error {
+    if let Some(Error::Refused(problem)) = error.downcast_mut()
+        && let Some(line) = problem.line.take()
+    {
+        problem.detail = problem.detail.replacen(&format!("line {line}: "), "", 1);
+    }
+    error
+}
+
+pub(crate) async fn apply(
+    cx: &Context,
+    Apply { file, allow_erase, allow_restart, how }: Apply,
+) -> Result<()> {
+    #[derive(Deserialize)]
+    struct Named {
+        name: Option<CompositionName>,
+    }
+    let (source, place): (Box<dyn Read>, _) = match file.display().to_string() {
+        dash if dash == "-" => (Box::new(std::io::stdin()), "standard input".to_owned()),
+        path => (Box::new(File::open(&file).with_context(|| format!("cannot read {path}"))?), path),
+    };
+    let mut bytes = Vec::new();
+    source
+        .take(DOCUMENT_BYTES as u64 + 1)
+        .read_to_end(&mut bytes)
+        .with_context(|| format!("cannot read {place}"))?;
+    let in_file = |error: anyhow::Error| match error.downcast_ref() {
+        Some(Error::Refused(problem)) if problem.code.is(Code::InvalidRequest) => {
+            error.context(place.clone())
+        }
+        _ => error,
+    };
+    let refused = |problem| in_file(Error::Refused(Box::new(problem)).into());
+    let Some(name) = document::read::<Named>(&bytes).map_err(|error| refused(error.into()))?.name
+    else {
+        // The key may only be misspelt, and the director can say where.
+        return Err(match put(cx, "unnamed").flag("dry_run", true).document(bytes).send().await {
+            Err(Error::Refused(problem)) if problem.line.is_some() => refused(*problem),
+            _ => refused(Code::InvalidRequest.because("the key `name` is missing")),
+        });
+    };
+    let put = put(cx, name.as_str())
+        .flag("allow_erase", allow_erase)
+        .flag("allow_restart", allow_restart);
+    change(cx, put.document(bytes), &how).await.map_err(in_file)
+}
+
+pub(crate) async fn resize(
+    cx: &Context,
+    Resize { name, amounts, remove, how }: Resize,
+) -> Result<()> {
+    if !remove.is_empty() {
+        return transfer(cx, &name, "remove", &remove, &how).await;
+    }
+    let Composition { mut spec, etag, .. } =
+        decode(&cx.client.get(&["compositions", name.as_str()]).send().await?.json)?;
+    let mut devices: Vec<Value> = decode(&spec["devices"])?;
+    for (kind, amounts) in amounts.by_kind().into_iter().filter(|(_, amounts)| !amounts.is_empty())
+    {
+        let old: Vec<_> = devices.extract_if(.., |entry| entry["kind"] == kind).collect();
+        // A new count keeps what the old entries agreed on.
+        let agreed = |key: &str| match &old[..] {
+            [first, rest @ ..] if rest.iter().all(|other| other[key] == first[key]) => {
+                first[key].clone()
+            }
+            _ => Value::Null,
+        };
+        for Amount { count, model } in amounts {
+            let model = model.clone().or_else(|| agreed("model").as_str().map(str::to_owned));
+            devices.push(entry(kind, &Amount { count: *count, model }, &agreed("locality")));
+        }
+    }
+    spec["devices"] = devices.into();
+    change(cx, put(cx, name.as_str()).if_match(&etag).json(&spec), &how).await.map_err(without_line)
+}
+
+/// `verb` is `move` or `remove`.
+pub(crate) async fn transfer(
+    cx: &Context,
+    name: &CompositionName,
+    verb: &str,
+    ids: &[String],
+    how: &How,
+) -> Result<()> {
+    let post = cx.client.request(Method::POST, &["compositions", name.as_str(), verb]);
+    change(cx, post.json(&json!({"ids": ids})), how).await.map_err(without_line)
+}
+
+async fn change(cx: &Context, request: Request<'_>, how: &How) -> Result<()> {
+    let reply = request.flag("dry_run", how.dry_run).send().await?;
+    if how.dry_run {
+        return cx.out.show(&reply.json, dry_run);
+    }
+    if how.no_wait || !reply.in_progress {
+        return cx.out.show(&reply.json, |it| summary(&it));
+    }
+    let name = reply.json["name"].clone();
+    match progress::follow(cx, reply.json, how.timeout, is_at_rest).await? {
+        Some(json) => conclude(cx, &json),
+        None => bail!("{} was decomposed before it was ready", name.as_str().unwrap_or_default()),
+    }
+}
+
+fn is_at_rest(composition: &Composition) -> bool {
+    let resting = [CompositionState::Ready, CompositionState::Degraded, CompositionState::Failed];
+    resting.into_iter().any(|state| composition.state.is(state))
+        && composition.claims.iter().all(|claim| !claim.leaving)
+}
+
+fn conclude(cx: &Context, json: &Value) -> Result<()> {
+    let composition: Composition = decode(json)?;
+    let name = composition.name;
+    if let Some(problem) = composition.last_error {
+        let rolled_back = Error::Refused(Box::new(problem));
+        return Err(rolled_back).context(format!("the change to {name} was rolled back"));
+    }
+    cx.out.show(json, |it| summary(&it))?;
+    if !composition.state.is(CompositionState::Ready) {
+        bail!("{name} is {}", composition.state);
+    }
+    Ok(())
+}
+
+pub(crate) async fn wait(
+    cx: &Context,
+    name: &CompositionName,
+    timeout: Option<Period>,
+) -> Result<()> {
+    let now = cx.client.get(&["compositions", name.as_str()]).send().await?.json;
+    match progress::follow(cx, now, timeout, is_at_rest).await? {
+        Some(json) => return conclude(cx, &json),
+        None => cx.out.say(format!("{name} is decomposed.")),
+    }
+    Ok(())
+}
+
+pub(crate) async fn decompose(
+    cx: &Context,
+    name: &CompositionName,
+    host: Option<HostName>,
+    how: &How,
+) -> Result<()> {
+    let path = ["compositions", name.as_str()];
+    // Deleting what is not there succeeds, but a mistyped name should not look like a release.
+    let nothing = match cx.client.get(&path).send().await {
+        Err(Error::Refused(problem)) if problem.code.is(Code::NotFound) => Some(problem.detail),
+        found => {
+            let Composition { hosts, claims, .. } = decode(&found?.json)?;
+            let is_there =
+                |host| hosts.contains(host) || claims.iter().any(|claim| claim.host == *host);
+            host.as_ref()
+                .filter(|host| !is_there(host))
+                .map(|host| format!("{name} is not on {host}"))
+        }
+    };
+    if let Some(why) = nothing {
+        note(format!("Nothing to do: {why}."));
+        return Ok(());
+    }
+    let path: Vec<_> =
+        path.into_iter().chain(host.iter().flat_map(|host| ["hosts", host.as_str()])).collect();
+    let reply =
+        cx.client.request(Method::DELETE, &path).flag("dry_run", how.dry_run).send().await?;
+    let has_left = |it: &Composition| {
+        !it.state.is(CompositionState::Decomposing)
+            && it.claims.iter().all(|claim| Some(&claim.host) != host.as_ref())
+    };
+    let left = match reply.json {
+        Value::Null => None,
+        json if how.dry_run => return cx.out.show(&json, dry_run),
+        json if how.no_wait => Some(json),
+        json => progress::follow(cx, json, how.timeout, has_left).await?,
+    };
+    match left {
+        Some(json) => return cx.out.show(&json, |it| summary(&it)),
+        None if how.dry_run => cx.out.say(format!("{name} holds nothing, and would go at once.")),
+        None => cx.out.say(format!("{name} is decomposed.")),
+    }
+    Ok(())
+}
+
+pub(crate) async fn compositions(
+    cx: &Context,
+    action: Option<Compositions>,
+    filter: CompositionFilter,
+) -> Result<()> {
+    if let Some(Compositions::Show { name }) = action {
+        return cx
+            .out
+            .show(&cx.client.get(&["compositions", name.as_str()]).send().await?.json, in_full);
+    }
+    let request =
+        cx.client.get(&["compositions"]).query("state", filter.state).query("host", filter.host);
+    let header = ["NAME", "STATE", "HOSTS", "DEVICES", "CREATED", "LAST ERROR"];
+    cx.out.list(
+        request.query("label", filter.label).all().await?,
+        "No compositions.",
+        header,
+        |it: Composition| {
+            let devices = tally(it.claims.iter().map(|claim| claim.kind));
+            [
+                it.name.to_string(),
+                it.state.to_string(),
+                list(it.hosts),
+                devices,
+                time(it.created_at),
+                maybe(it.last_error),
+            ]
+        },
+    )
+}
+
+fn claims(composition: &Composition) -> String {
+    let header = ["DEVICE", "MODEL", "HOST", "SWITCH", "PHASE", "ADDRESS", "PATH", "WAITING FOR"];
+    table(
+        header,
+        composition.claims.iter().map(|it| {
+            [
+                it.device.to_string(),
+                it.model.clone(),
+                it.host.to_string(),
+                it.switch.to_string(),
+                it.phase.to_string(),
+                maybe(it.address.as_ref()),
+                maybe(it.device_path.as_ref()),
+                maybe(it.waiting_for.as_ref()),
+            ]
+        }),
+    )
+}
+
+fn summary(composition: &Composition) -> String {
+    let Composition { name, state, hosts, .. } = composition;
+    let devices = match tally(composition.claims.iter().map(|claim| claim.kind)) {
+        none if none.is_empty() => "no devices".to_owned(),
+        some => some,
+    };
+    sections([claims(composition), format!("{name} is {state}: {devices} on {}.", list(hosts))])
+}
+
+fn dry_run(composition: Composition) -> String {
+    let rows = composition.claims.into_iter().map(|it| {
+        let change = match (it.leaving, it.phase.is(laneyard_api::rest::Phase::Ready)) {
+            (true, _) => "leave",
+            (false, true) => "keep",
+            (false, false) => "add",
+        };
+        [
+            it.device.to_string(),
+            it.model,
+            it.host.to_string(),
+            it.switch.to_string(),
+            change.to_owned(),
+        ]
+    });
+    let plan = table(["DEVICE", "MODEL", "HOST", "SWITCH", "CHANGE"], rows);
+    sections([plan, "This was a dry run; nothing has changed.".to_owned()])
+}
+
+fn in_full(it: Composition) -> String {
+    // A later director's spec may have keys that this version cannot word.
+    let spec = laneyard_api::Spec::deserialize(&it.spec).ok();
+    let facts = details([
+        ("Name", it.name.to_string()),
+        ("Tenant", it.tenant.to_string()),
+        ("State", it.state.to_string()),
+        ("Last error", maybe(it.last_error.as_ref())),
+        ("Hosts", list(&it.hosts)),
+        (
+            "Each host",
+            spec.as_ref().map_or_else(|| it.spec.to_string(), |spec| list(&spec.devices)),
+        ),
+        ("Labels", maybe(spec.map(|spec| spec.labels))),
+        ("Revision", it.revision.to_string()),
+        ("Created", format!("{} by {}", time(it.created_at), it.created_by)),
+    ]);
+    sections([facts, claims(&it)])
+}

@@ -1,0 +1,96 @@
+//! The `laneyard` command: the client, and the three services that a site runs.
+
+mod access;
+mod args;
+mod compose;
+mod history;
+mod inventory;
+mod login;
+mod output;
+mod progress;
+mod services;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser};
+use laneyard_api::agent::AgentKind;
+use laneyard_client::Client;
+
+use self::args::{Args, ClientCommand, Command, Fabrics, Format, Hosts};
+use self::output::Output;
+
+/// What every client command has to work with.
+struct Context {
+    client: Client,
+    out: Output,
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let args = Args::parse();
+    let out = Output { is_json: args.output == Format::Json };
+    match run(args, out).await {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            out.error(&error);
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn run(Args { command, connection, .. }: Args, out: Output) -> Result<()> {
+    match command {
+        Command::Demo(demo) => services::demo(demo, out).await,
+        Command::Director(director) => services::director(director, out).await,
+        Command::FabricAgent(file) => services::fabric_agent(file).await,
+        Command::HostAgent(file) => services::host_agent(file).await,
+        Command::Login { director } => login::login(director, connection, out).await,
+        Command::Logout => login::logout(out),
+        Command::Completion { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Args::command(), "laneyard", &mut script);
+            output::print(String::from_utf8_lossy(&script).trim_end());
+            Ok(())
+        }
+        Command::Client(command) => {
+            ask(command, &Context { client: login::connect(connection)?, out }).await
+        }
+    }
+}
+
+async fn ask(command: ClientCommand, cx: &Context) -> Result<()> {
+    match command {
+        ClientCommand::Compose(request) => compose::compose(cx, request).await,
+        ClientCommand::Apply(request) => compose::apply(cx, request).await,
+        ClientCommand::Resize(request) => compose::resize(cx, request).await,
+        ClientCommand::Move { ids, to, how } => {
+            compose::transfer(cx, &to, "move", &ids, &how).await
+        }
+        ClientCommand::Decompose { name, host, how } => {
+            compose::decompose(cx, &name, host, &how).await
+        }
+        ClientCommand::Wait { name, timeout } => compose::wait(cx, &name, timeout).await,
+        ClientCommand::Compositions { action, filter } => {
+            compose::compositions(cx, action, filter).await
+        }
+        ClientCommand::Devices { action, filter } => inventory::devices(cx, action, filter).await,
+        ClientCommand::Hosts { action: Some(Hosts::Enrol(it)), .. } => {
+            access::enrol(cx, AgentKind::Host, it).await
+        }
+        ClientCommand::Hosts { action: Some(Hosts::Show { name }), .. } => {
+            inventory::host(cx, &name).await
+        }
+        ClientCommand::Hosts { label, .. } => inventory::hosts(cx, &label).await,
+        ClientCommand::Fabrics { action } => match action.unwrap_or(Fabrics::List) {
+            Fabrics::List => inventory::fabrics(cx).await,
+            Fabrics::Show { name } => inventory::fabric(cx, &name).await,
+            Fabrics::Enrol(it) => access::enrol(cx, AgentKind::Fabric, it).await,
+            Fabrics::Adopt { name, dry_run } => inventory::adopt(cx, &name, dry_run).await,
+        },
+        ClientCommand::Tenants { action } => access::tenants(cx, action).await,
+        ClientCommand::Tokens { action } => access::tokens(cx, action).await,
+        ClientCommand::History(request) => history::history(cx, request).await,
+        ClientCommand::Check => inventory::check(cx).await,
+    }
+}

@@ -1,0 +1,138 @@
+//! Watching a composition change: a live table on a terminal, a line for each change elsewhere.
+
+use std::collections::BTreeSet;
+use std::io::IsTerminal;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use indicatif::{ProgressBar, ProgressStyle};
+use laneyard_api::rest::{Claim, Composition, Phase};
+use laneyard_api::{Code, Period};
+use laneyard_client::Error;
+use serde_json::Value;
+
+use crate::Context;
+use crate::output::{decode, maybe, note, table};
+
+/// The director answers sooner if the work ends sooner.
+const REFRESH: Duration = Duration::from_millis(150);
+/// How long a director may be away, as for a restart, before the waiting ends.
+const OUTAGE: Duration = Duration::from_secs(60);
+const LIVE_ROWS: usize = 20;
+
+/// Returns the composition once `is_done`, or `None` if it has gone.
+pub(crate) async fn follow(
+    cx: &Context,
+    first: Value,
+    timeout: Option<Period>,
+    is_done: impl Fn(&Composition) -> bool,
+) -> Result<Option<Value>> {
+    let name = decode::<Composition>(&first)?.name;
+    let mut view = View::new(cx.out.is_json);
+    let why = tokio::select! {
+        // First, so that the handler is in place before any progress is shown.
+        biased;
+        _ = tokio::signal::ctrl_c() => "stopped waiting".to_owned(),
+        done = watch(cx, first, &mut view, is_done) => return done,
+        () = tokio::time::sleep(timeout.map_or(Duration::MAX, |period| period.0)) => {
+            format!("stopped waiting after {}", maybe(timeout))
+        }
+    };
+    let holding = view.holding.take().map(|what| format!(" ({what})")).unwrap_or_default();
+    bail!("{why}{holding}, but the work goes on; `laneyard wait {name}` follows it")
+}
+
+async fn watch(
+    cx: &Context,
+    mut json: Value,
+    view: &mut View,
+    is_done: impl Fn(&Composition) -> bool,
+) -> Result<Option<Value>> {
+    let Composition { id, name, .. } = decode(&json)?;
+    let mut heard = Instant::now();
+    loop {
+        let composition: Composition = decode(&json)?;
+        if composition.id != id {
+            return Ok(None);
+        }
+        if is_done(&composition) {
+            return Ok(Some(json));
+        }
+        view.update(&composition);
+        match cx.client.get(&["compositions", name.as_str()]).wait(REFRESH).send().await {
+            Ok(reply) => (json, heard) = (reply.json, Instant::now()),
+            Err(Error::Refused(problem)) if problem.code.is(Code::NotFound) => return Ok(None),
+            Err(Error::Unreachable { .. }) if heard.elapsed() < OUTAGE => {
+                tokio::time::sleep(REFRESH).await
+            }
+            Err(error) => return Err(error.into()),
+        }
+    }
+}
+
+struct View {
+    is_quiet: bool,
+    live: Option<ProgressBar>,
+    /// The lines that were true at the last look.
+    told: BTreeSet<String>,
+    /// What the first unfinished claim is waiting for.
+    holding: Option<String>,
+}
+
+fn line(Claim { device, host, phase, waiting_for, .. }: &Claim) -> String {
+    let waiting = waiting_for.as_ref().map(|what| format!(", waiting for {what}"));
+    format!("{device} on {host}: {phase}{}", waiting.unwrap_or_default())
+}
+
+impl View {
+    fn new(is_quiet: bool) -> Self {
+        let live = (!is_quiet && std::io::stderr().is_terminal()).then(|| {
+            let style = ProgressStyle::with_template("{spinner} {prefix} ({elapsed})\n{msg}");
+            let bar = ProgressBar::new_spinner().with_style(style.expect("the template is valid"));
+            bar.enable_steady_tick(REFRESH);
+            bar
+        });
+        Self { is_quiet, live, told: BTreeSet::new(), holding: None }
+    }
+
+    fn update(&mut self, Composition { name, state, claims, .. }: &Composition) {
+        let is_ready = |claim: &&Claim| claim.phase.is(Phase::Ready);
+        self.holding = claims.iter().find(|claim| claim.waiting_for.is_some()).map(line);
+        if let Some(bar) = &self.live {
+            let mut shown: Vec<_> = claims.iter().collect();
+            if shown.len() > LIVE_ROWS {
+                shown.sort_by_key(is_ready);
+                shown.truncate(LIVE_ROWS);
+            }
+            let rows = shown.into_iter().map(|it| {
+                let waiting = maybe(it.waiting_for.as_ref());
+                [it.device.to_string(), it.host.to_string(), format!("{:9}", it.phase), waiting]
+            });
+            let (staying, leaving): (Vec<_>, Vec<_>) =
+                claims.iter().partition(|claim| !claim.leaving);
+            let counts = match (
+                staying.iter().copied().filter(is_ready).count(),
+                staying.len(),
+                leaving.len(),
+            ) {
+                (_, 0, leaving) => format!("{leaving} to go"),
+                (ready, all, 0) => format!("{ready} of {all} ready"),
+                (ready, all, leaving) => format!("{ready} of {all} ready, {leaving} to go"),
+            };
+            bar.set_prefix(format!("{name} is {state}: {counts}"));
+            bar.set_message(table(["DEVICE", "HOST", "PHASE", "WAITING FOR"], rows));
+        } else if !self.is_quiet {
+            let lines: Vec<_> = claims.iter().map(line).collect();
+            lines.iter().filter(|line| !self.told.contains(*line)).for_each(note);
+            self.told = lines.into_iter().collect();
+        }
+    }
+}
+
+impl Drop for View {
+    fn drop(&mut self) {
+        if let Some(bar) = &self.live {
+            bar.finish_and_clear();
+        }
+    }
+}

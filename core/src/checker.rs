@@ -1,0 +1,135 @@
+//! What must hold of any model. It shares no code with the planner or the state machine, and
+//! reads the records rather than their indexes, so that one mistake is not made twice.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use laneyard_api::agent::HostWant;
+use laneyard_api::rest::Phase;
+use laneyard_api::{DeviceId, HostName, Kind};
+
+use crate::model::Model;
+use crate::model::records::{Allocation, AllocationId, Claim, Composition, Goal, Stage};
+
+/// Everything that is wrong with a model. This reads all of it.
+pub fn check(model: &Model) -> Vec<String> {
+    let allocated = model.allocations.keys().map(|id| id.device);
+    let devices = allocated.chain(model.claims.values().map(|claim| claim.device())).collect();
+    let mut wrong = check_devices(model, &devices);
+
+    let mut held: BTreeMap<_, Vec<&Allocation>> = BTreeMap::new();
+    for allocation in model.allocations.values() {
+        held.entry(allocation.composition()).or_default().push(allocation);
+    }
+    for composition in model.compositions.values() {
+        let held = held.remove(&composition.key).unwrap_or_default();
+        wrong.extend(check_composition(composition, &held));
+    }
+    if Model::load(model.generation, model.sequence, model.records()).by != model.by {
+        wrong.push("the indexes disagree with the records".to_owned());
+    }
+    wrong
+}
+
+/// What is wrong with some devices' allocations and claims. Cheap enough for every step.
+pub(crate) fn check_devices(model: &Model, devices: &BTreeSet<DeviceId>) -> Vec<String> {
+    let mut wrong = Vec::new();
+    for &id in devices {
+        let mut expect = |holds: bool, what: &str| {
+            if !holds {
+                wrong.push(format!("{id} {what}"));
+            }
+        };
+        let (allocations, claims) = (allocations_on(model, id), claims_on(model, id));
+        let Some(device) = model.devices.get(&id) else {
+            expect(false, "is allocated or claimed, but not in the inventory");
+            continue;
+        };
+        let apart = |pair: &[&Allocation]| pair[0].last_chunk < pair[1].id.first_chunk;
+        expect(allocations.windows(2).all(apart), "has allocations that overlap");
+        for allocation in &allocations {
+            let owner = model.compositions.get(allocation.composition());
+            expect(owner.is_some(), "is allocated to a composition that does not exist");
+            let hosts = claims.iter().filter(|claim| claim.allocation == allocation.id).count();
+            expect(hosts <= 1, "is claimed by several hosts");
+        }
+        for claim in &claims {
+            let allocation = model.allocations.get(&claim.allocation);
+            expect(allocation.is_some(), "is claimed without an allocation");
+            let wanted = allocation.is_some_and(|it| it.goal.host() == Some(&claim.host));
+            expect(fits_phase(claim, wanted), "has a claim whose phase, goal and order disagree");
+            let newest = claim.order.map(|order| order.generation).unwrap_or_default();
+            let newest = newest.max(claim.fabric_generation);
+            expect(newest <= model.generation, "has a claim from a generation yet to come");
+            let same_port = claim.fabric == device.place.fabric && claim.port == device.place.port;
+            expect(same_port, "is claimed on a port that it is not behind");
+        }
+        for neighbour in model.devices_at(&device.place.fabric_port()) {
+            let (theirs, owned) =
+                (claims_on(model, neighbour.id), allocations_on(model, neighbour.id));
+            let one_host = theirs.iter().all(|a| claims.iter().all(|b| a.host == b.host));
+            expect(one_host, "shares its port with a device that another host claims");
+            let one_owner = owned.iter().all(|a| allocations.iter().all(|b| a.owner == b.owner));
+            expect(one_owner, "shares its port with a device that has another owner");
+        }
+    }
+    wrong
+}
+
+fn allocations_on(model: &Model, device: DeviceId) -> Vec<&Allocation> {
+    let from = model.allocations.range(AllocationId { device, first_chunk: 0 }..);
+    from.map(|(_, it)| &**it).take_while(|it| it.id.device == device).collect()
+}
+
+fn claims_on(model: &Model, device: DeviceId) -> Vec<&Claim> {
+    let from = model.claims.range((AllocationId { device, first_chunk: 0 }, None)..);
+    from.map(|(_, it)| &**it).take_while(|it| it.device() == device).collect()
+}
+
+fn fits_phase(claim: &Claim, wanted: bool) -> bool {
+    let order = claim.order.map(|order| order.want);
+    match claim.phase {
+        Phase::Binding => wanted && order != Some(HostWant::Release),
+        Phase::Preparing | Phase::Ready => wanted && order == Some(HostWant::Use),
+        Phase::Draining | Phase::Cleaning => !wanted,
+        Phase::Unbinding => order != Some(HostWant::Use),
+    }
+}
+
+fn check_composition(composition: &Composition, held: &[&Allocation]) -> Vec<String> {
+    let key = &composition.key;
+    let mut wrong = Vec::new();
+    let mut counts: BTreeMap<(&HostName, Kind), u32> = BTreeMap::new();
+    for Allocation { id: AllocationId { device, .. }, goal, .. } in held {
+        let allowed = match (goal, composition.stage) {
+            (Goal::Add { host, .. }, Stage::Adding)
+            | (Goal::Keep(host), Stage::Adding | Stage::Releasing | Stage::Settled) => {
+                *counts.entry((host, device.kind)).or_default() += 1;
+                composition.shape.hosts.contains(host)
+            }
+            (Goal::Retire(_), stage) => stage == Stage::Adding,
+            (Goal::Release, stage) => stage != Stage::Settled,
+            _ => false,
+        };
+        if !allowed {
+            wrong.push(format!("{key} is {:?}, yet wants {goal:?} of {device}", composition.stage));
+        }
+    }
+    let has_failed = composition.proven.is_none() && composition.stage != Stage::Adding;
+    if composition.stage == Stage::Decomposing || has_failed {
+        return wrong;
+    }
+    for (host, &kind) in composition
+        .shape
+        .hosts
+        .iter()
+        .flat_map(|host| Kind::ALL.iter().map(move |kind| (host, kind)))
+    {
+        let requests = composition.shape.spec.devices.iter().filter(|it| it.kind == kind);
+        let asked: u32 = requests.map(|request| request.count).sum();
+        let has = counts.get(&(host, kind)).copied().unwrap_or_default();
+        if has < asked {
+            wrong.push(format!("{key} asks for {asked} of kind {kind} on {host}, but has {has}"));
+        }
+    }
+    wrong
+}

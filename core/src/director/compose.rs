@@ -1,0 +1,177 @@
+//! Requests to create, resize and decompose. They set goals and touch no claim.
+
+use std::collections::BTreeMap;
+
+use laneyard_api::rest::CompositionState;
+use laneyard_api::{Code, CompositionId, DeviceId, HostName, Hosts, Problem, Spec, list};
+
+use crate::model::records::{Allocation, Composition, CompositionKey, Goal, Shape, Stage};
+use crate::model::{Model, Subject, Transaction};
+use crate::planner;
+
+/// `If-Match` and `If-None-Match: *`, judged in the same step as the change.
+#[derive(Clone, Debug, Default)]
+pub struct Precondition {
+    /// ETags without their quotes, or `*`.
+    pub matches: Option<Vec<String>>,
+    pub absent: bool,
+}
+
+impl Precondition {
+    pub(super) fn check(&self, model: &Model, key: &CompositionKey) -> Result<(), Problem> {
+        let etag = model.compositions.get(key).map(|found| found.etag.as_str());
+        self.check_tag(&format!("composition {key}"), etag)
+    }
+
+    /// `etag` is that of the thing, if it exists.
+    pub(super) fn check_tag(&self, thing: &str, etag: Option<&str>) -> Result<(), Problem> {
+        let why = match (etag, &self.matches) {
+            (Some(_), _) if self.absent => "already exists",
+            (None, Some(_)) => "does not exist",
+            (Some(etag), Some(tags)) if !tags.iter().any(|tag| tag == "*" || tag == etag) => {
+                "has changed since it was read"
+            }
+            _ => return Ok(()),
+        };
+        Err(Code::PreconditionFailed.because(format!("{thing} {why}")))
+    }
+}
+
+pub(super) fn compose(
+    tx: &mut Transaction,
+    key: &CompositionKey,
+    mut spec: Spec,
+    may_resize: bool,
+) -> Result<(), Problem> {
+    tx.tenant(&key.tenant)?;
+    if let Some(other) = spec.name.replace(key.name.clone()).filter(|name| *name != key.name) {
+        let why = format!("the spec is named {other}, but the path names {key}");
+        return Err(Code::InvalidRequest.because(why));
+    }
+    let existing = tx.composition(key).ok().cloned();
+    if let Some(existing) = &existing {
+        refuse_if_decomposing(existing)?;
+        let same = existing.shape.spec.same_request(&spec);
+        if same && existing.last_error.is_none() {
+            return Ok(());
+        }
+        // One that failed has nothing to protect, so any request may take its name.
+        if !same && !may_resize && existing.state != CompositionState::Failed {
+            return Err(Code::AlreadyExists.because(format!(
+                "{key} already exists with another request ({}); resize it, or use another name",
+                describe(&existing.shape)
+            )));
+        }
+    }
+
+    let plan = planner::plan(tx, key, &spec)?;
+    let shape = Shape { spec, hosts: plan.iter().map(|(host, _)| host.clone()).collect() };
+    let (kind, verb) = match existing {
+        Some(_) => ("composition.resized", "changed"),
+        None => ("composition.created", "composed"),
+    };
+    tx.event(kind, Subject::Composition(key), format!("{verb} {key}: {}", describe(&shape)));
+    let composition = existing.unwrap_or_else(|| Composition {
+        key: key.clone(),
+        id: CompositionId::new(tx.term(), tx.new_generation),
+        shape: shape.clone(),
+        proven: None,
+        stage: Stage::Adding,
+        state: CompositionState::Composing,
+        revision: 0,
+        ready_revision: None,
+        last_error: None,
+        etag: String::new(),
+        created_at: tx.now,
+        created_by: tx.actor.clone(),
+    });
+    revise(tx, Composition { shape, ..composition });
+    let devices = plan.iter().flat_map(|(host, devices)| devices.iter().map(move |id| (*id, host)));
+    aim_at(tx, key, &devices.collect());
+    Ok(())
+}
+
+fn aim_at(tx: &mut Transaction, key: &CompositionKey, plan: &BTreeMap<DeviceId, &HostName>) {
+    tx.change_goals(key, |allocation| match &allocation.goal {
+        _ if plan.contains_key(&allocation.id.device) => None,
+        Goal::Keep(host) => Some(Goal::Retire(host.clone())),
+        Goal::Add { .. } => Some(Goal::Release),
+        Goal::Retire(_) | Goal::Release => None,
+    });
+    for (&device, &host) in plan {
+        let goal = match tx.allocation(device).map(|allocation| &allocation.goal) {
+            Some(Goal::Add { .. } | Goal::Keep(_)) => continue,
+            Some(Goal::Retire(_)) => Goal::Keep(host.clone()),
+            Some(Goal::Release) | None => Goal::Add { host: host.clone(), moved_from: None },
+        };
+        tx.put(Allocation::whole(device, key.clone(), goal));
+    }
+}
+
+/// Decomposing what is already gone succeeds, so that the request can be repeated.
+pub(super) fn decompose(tx: &mut Transaction, key: &CompositionKey, host: Option<&HostName>) {
+    let Ok(mut composition) = tx.composition(key).cloned() else { return };
+    if composition.stage == Stage::Decomposing {
+        return;
+    }
+    let Some(host) = host.filter(|host| composition.shape.hosts != [(*host).clone()]) else {
+        tx.event("composition.decomposing", Subject::Composition(key), format!("decomposed {key}"));
+        tx.change_goals(key, |_| Some(Goal::Release));
+        let (revision, etag) = (composition.revision + 1, etag(tx));
+        return tx.put(Composition { stage: Stage::Decomposing, revision, etag, ..composition });
+    };
+    let mut shapes = [Some(&mut composition.shape), composition.proven.as_mut()];
+    if !shapes.iter().flatten().any(|shape| shape.hosts.contains(host)) {
+        return;
+    }
+    for shape in shapes.iter_mut().flatten().filter(|shape| shape.hosts.contains(host)) {
+        shape.hosts.retain(|other| other != host);
+        match &mut shape.spec.hosts {
+            Hosts::Named(names) => names.retain(|other| other != host),
+            Hosts::Selected { count, .. } => *count -= 1,
+        }
+    }
+    composition.proven.take_if(|proven| proven.hosts.is_empty());
+    tx.event(
+        "composition.resized",
+        Subject::Composition(key),
+        format!("released {host} from {key}"),
+    );
+    tx.change_goals(key, |it| (it.goal.host() == Some(host)).then_some(Goal::Release));
+    if composition.state == CompositionState::Failed {
+        tx.put(Composition { etag: etag(tx), ..composition });
+    } else {
+        revise(tx, composition);
+    }
+}
+
+/// Starts a new revision.
+pub(super) fn revise(tx: &mut Transaction, composition: Composition) {
+    tx.put(Composition {
+        stage: Stage::Adding,
+        state: CompositionState::Composing,
+        revision: composition.revision + 1,
+        last_error: None,
+        etag: etag(tx),
+        ..composition
+    });
+}
+
+/// The term is random, so an ETag does not repeat even if a restored database counts again.
+pub(super) fn etag(tx: &Transaction) -> String {
+    format!("{}-{}", tx.term(), tx.new_generation)
+}
+
+pub(super) fn refuse_if_decomposing(composition: &Composition) -> Result<(), Problem> {
+    match composition.stage {
+        Stage::Decomposing => Err(Code::Conflict
+            .because(format!("{} is being decomposed; wait until it has gone", composition.key))),
+        _ => Ok(()),
+    }
+}
+
+fn describe(Shape { spec, .. }: &Shape) -> String {
+    let devices = if spec.devices.is_empty() { "nothing".to_owned() } else { list(&spec.devices) };
+    let each = if spec.hosts.count() > 1 { "each of " } else { "" };
+    format!("{devices} on {each}{}", spec.hosts)
+}

@@ -1,0 +1,144 @@
+//! Agents coming, reporting and going. Rule 6 lives here by omission: nothing in this file, and
+//! no timer anywhere, releases a claim.
+
+use std::ops::Bound::{Excluded, Unbounded};
+use std::sync::Arc;
+
+use laneyard_api::agent::{AgentId, AgentMessage, Hello, PROTOCOL_VERSION, SILENCE, Stamp};
+use laneyard_api::{Code, Fingerprint, Problem, TenantName, TermId};
+
+use super::{access, inventory};
+use crate::model::records::{Claim, Host, Term};
+use crate::model::{Model, Report, Session, SessionId, Subject, Transaction};
+
+pub(super) fn take_over(tx: &mut Transaction, term: TermId) {
+    tx.put(Term { id: term, first: tx.new_generation });
+    tx.event("director.started", Subject::Site, "the director started".to_owned());
+    access::create_tenant(tx, TenantName::default());
+    tx.observed_mut().away = tx.hosts.keys().map(|host| (host.clone(), tx.now)).collect();
+}
+
+pub(super) fn connect(
+    tx: &mut Transaction,
+    agent: &AgentId,
+    id: SessionId,
+    certificate: Fingerprint,
+    hello: Hello,
+) -> Result<(), Problem> {
+    if tx.agent(agent).and_then(|agent| agent.certificate) != Some(certificate) {
+        return Err(Code::Unauthenticated.because(format!("this is not {agent}'s certificate")));
+    }
+    if hello.protocol != PROTOCOL_VERSION {
+        return Err(Code::InvalidRequest.because(format!(
+            "the agent speaks protocol {}, but the director speaks {PROTOCOL_VERSION}",
+            hello.protocol
+        )));
+    }
+    let live = tx.observed.sessions.get(agent).cloned();
+    let (kind, name) = (agent.kind(), agent.name());
+    // A restarted agent replaces its old run once. A run that comes back after that is a twin.
+    if let Some(live) = live.clone().filter(|live| live.displaced == Some(hello.instance)) {
+        let alarm = "two agents are running with its certificate; stop one and restart the other";
+        if live.fenced.as_deref() != Some(alarm) {
+            tx.event("agent.duplicate", Subject::Agent(agent), format!("{kind} {name}: {alarm}"));
+            let fenced = Some(alarm.to_owned());
+            tx.observed_mut().sessions.insert(agent.clone(), Session { fenced, ..live });
+        }
+        return Ok(());
+    }
+    let fenced = hello.last.filter(|stamp| !is_in_history(tx, *stamp)).map(|_| {
+        format!(
+            "it has had orders that this database does not know of, as after a restore; check \
+             what is bound, then enrol it again with `laneyard {kind}s enrol {name}`"
+        )
+    });
+    let (event, message) = match &fenced {
+        Some(why) => ("agent.impaired", format!("the agent of {kind} {name} cannot act: {why}")),
+        None => ("agent.online", format!("the agent of {kind} {name} connected")),
+    };
+    tx.event(event, Subject::Agent(agent), message);
+    let Hello { instance, version, .. } = hello;
+    let displaced = live.map(|live| live.instance).filter(|old| *old != instance);
+    let session = Session { id, instance, displaced, version, fenced, report: None };
+    tx.observed_mut().sessions.insert(agent.clone(), session);
+    tx.notify(agent.clone());
+    Ok(())
+}
+
+/// Generations alone cannot fence a restored database, which would count through them again.
+fn is_in_history(model: &Model, stamp: Stamp) -> bool {
+    let term = model.terms.range(..=stamp.generation).next_back();
+    let later = model.terms.range((Excluded(stamp.generation), Unbounded)).next();
+    term.is_some_and(|(_, term)| term.id == stamp.term)
+        && (later.is_some() || stamp.generation <= model.generation)
+}
+
+pub(super) fn receive(
+    tx: &mut Transaction,
+    agent: &AgentId,
+    id: SessionId,
+    message: AgentMessage,
+) -> Result<(), Problem> {
+    let Some(session) = tx.observed.sessions.get(agent).filter(|live| live.id == id).cloned()
+    else {
+        return Ok(());
+    };
+    let report = match (agent, message) {
+        (AgentId::Fabric(fabric), AgentMessage::Inventory(inventory)) => {
+            return inventory::merge(tx, fabric, inventory);
+        }
+        (AgentId::Host(name), AgentMessage::HostFacts(facts)) => {
+            tx.put(Host { name: name.clone(), facts: Some(facts) });
+            return Ok(());
+        }
+        (AgentId::Fabric(_), AgentMessage::FabricReport(report)) => {
+            Report::Fabric(Arc::new(report))
+        }
+        (AgentId::Host(host), AgentMessage::HostReport(report)) => {
+            tx.observed_mut().away.remove(host);
+            tx.observed_mut().silent.remove(host);
+            Report::Host(Arc::new(report))
+        }
+        _ => return Err(Code::Forbidden.because(format!("{agent} may not send this message"))),
+    };
+    let was_impaired = session.problem().is_some();
+    let session = Session { report: Some(report), ..session };
+    if let Some(why) = session.problem().filter(|_| !was_impaired) {
+        let message = format!("the agent of {} {} cannot act: {why}", agent.kind(), agent.name());
+        tx.event("agent.impaired", Subject::Agent(agent), message);
+    }
+    tx.observed_mut().sessions.insert(agent.clone(), session);
+    revisit_claims(tx, agent);
+    Ok(())
+}
+
+/// Only its own claims are looked up in an agent's report, so it cannot answer for another's.
+fn revisit_claims(tx: &mut Transaction, agent: &AgentId) {
+    let ports: Vec<_> = tx.claims_at(agent).map(Claim::fabric_port).collect();
+    tx.ports_to_advance.extend(ports);
+}
+
+pub(super) fn disconnect(tx: &mut Transaction, agent: &AgentId, id: SessionId) {
+    if tx.session(agent) != Some(id) {
+        return;
+    }
+    let now = tx.now;
+    tx.observed_mut().sessions.remove(agent);
+    if let AgentId::Host(host) = agent {
+        tx.observed_mut().away.entry(host.clone()).or_insert(now);
+    }
+    let message = format!("the agent of {} {} disconnected", agent.kind(), agent.name());
+    tx.event("agent.offline", Subject::Agent(agent), message);
+    tx.notify(agent.clone());
+}
+
+/// Ready is the host's word, so it lapses when the host has said nothing for a while.
+pub(super) fn notice_silence(tx: &mut Transaction) {
+    for (host, since) in tx.observed.away.clone() {
+        if tx.now.duration_since(since).unsigned_abs() >= SILENCE {
+            tx.observed_mut().away.remove(&host);
+            tx.observed_mut().silent.insert(host.clone());
+            revisit_claims(tx, &AgentId::Host(host));
+        }
+    }
+}

@@ -1,0 +1,16 @@
+//! Every decision that Laneyard makes, as pure state machines: the director's, with its planner
+//! and checker, and both agents'.
+//!
+//! No clock, no randomness, no I/O. A machine takes an input and says what to store and what to
+//! do; its caller stores first and acts afterwards.
+
+pub mod agent;
+mod checker;
+mod director;
+mod model;
+mod planner;
+pub mod view;
+
+pub use checker::check;
+pub use director::{Action, Input, Precondition, desired, step};
+pub use model::{Change, Model, SessionId, Step, records};

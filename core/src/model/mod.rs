@@ -1,0 +1,296 @@
+//! Everything that the director knows, in persistent maps: a copy costs a few pointers, so every
+//! step works on its own and readers keep a snapshot.
+//!
+//! This module keeps records and indexes in agreement. It decides nothing.
+
+mod index;
+mod observed;
+pub mod records;
+mod transaction;
+
+use std::sync::Arc;
+
+use imbl::OrdMap;
+use laneyard_api::agent::AgentId;
+use laneyard_api::{
+    Adapter, Code, DeviceId, DeviceRef, FabricName, Fingerprint, Generation, HostName, Problem,
+    TenantName, TokenName, did_you_mean, list,
+};
+
+use self::index::Index;
+pub use self::observed::SessionId;
+pub(crate) use self::observed::{Observed, Report, Session};
+use self::records::{
+    Agent, Allocation, AllocationId, Claim, Composition, CompositionKey, Device, Fabric,
+    FabricPort, Host, Record, Tenant, Term, Token,
+};
+pub use self::transaction::{Change, Step};
+pub(crate) use self::transaction::{Subject, Transaction};
+
+type Table<K, V> = OrdMap<K, Arc<V>>;
+
+#[derive(Clone, Debug, Default)]
+pub struct Model {
+    pub(crate) generation: Generation,
+    /// Of the latest event.
+    pub(crate) sequence: u64,
+    pub(crate) terms: Table<Generation, Term>,
+    pub(crate) tenants: Table<TenantName, Tenant>,
+    pub(crate) tokens: Table<(TenantName, TokenName), Token>,
+    pub(crate) agents: Table<AgentId, Agent>,
+    pub(crate) fabrics: Table<FabricName, Fabric>,
+    pub(crate) hosts: Table<HostName, Host>,
+    pub(crate) devices: Table<DeviceId, Device>,
+    pub(crate) compositions: Table<CompositionKey, Composition>,
+    pub(crate) allocations: Table<AllocationId, Allocation>,
+    pub(crate) claims: Table<(AllocationId, Option<HostName>), Claim>,
+    pub(crate) by: Indexes,
+    pub(crate) observed: Observed,
+}
+
+/// What lets a step touch one host or fabric without scanning the rest.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Indexes {
+    hash: Index<Fingerprint, (TenantName, TokenName)>,
+    alias: Index<String, DeviceId>,
+    port: Index<FabricPort, DeviceId>,
+    fabric: Index<FabricName, DeviceId>,
+    owner: Index<CompositionKey, AllocationId>,
+    goal_host: Index<HostName, DeviceId>,
+    claim_host: Index<HostName, DeviceId>,
+    claim_fabric: Index<FabricName, DeviceId>,
+    cabled_host: Index<HostName, FabricName>,
+    composed_host: Index<HostName, CompositionKey>,
+}
+
+impl Model {
+    /// The model that the stored records make up. No agent is connected to it.
+    pub fn load(
+        generation: Generation,
+        sequence: u64,
+        records: impl IntoIterator<Item = Record>,
+    ) -> Self {
+        let mut model = Self { generation, sequence, ..Self::default() };
+        for record in records {
+            model.write(&record, true);
+        }
+        model
+    }
+
+    pub fn generation(&self) -> Generation {
+        self.generation
+    }
+
+    pub fn sequence(&self) -> u64 {
+        self.sequence
+    }
+
+    pub fn records(&self) -> impl Iterator<Item = Record> {
+        (self.terms.values().cloned().map(Record::Term))
+            .chain(self.tenants.values().cloned().map(Record::Tenant))
+            .chain(self.tokens.values().cloned().map(Record::Token))
+            .chain(self.agents.values().cloned().map(Record::Agent))
+            .chain(self.fabrics.values().cloned().map(Record::Fabric))
+            .chain(self.hosts.values().cloned().map(Record::Host))
+            .chain(self.devices.values().cloned().map(Record::Device))
+            .chain(self.compositions.values().cloned().map(Record::Composition))
+            .chain(self.allocations.values().cloned().map(Record::Allocation))
+            .chain(self.claims.values().cloned().map(Record::Claim))
+    }
+
+    /// Puts or removes a record, and returns the one that had its key.
+    fn write(&mut self, record: &Record, keep: bool) -> Option<Record> {
+        macro_rules! write {
+            ($table:ident, $kind:ident, $record:ident, $key:expr) => {
+                if keep {
+                    self.$table.insert($key, Arc::clone($record))
+                } else {
+                    self.$table.remove(&$key)
+                }
+                .map(Record::$kind)
+            };
+        }
+        let old = match record {
+            Record::Term(it) => write!(terms, Term, it, it.first),
+            Record::Tenant(it) => write!(tenants, Tenant, it, it.name.clone()),
+            Record::Token(it) => write!(tokens, Token, it, (it.tenant.clone(), it.name.clone())),
+            Record::Agent(it) => write!(agents, Agent, it, it.id.clone()),
+            Record::Fabric(it) => write!(fabrics, Fabric, it, it.name.clone()),
+            Record::Host(it) => write!(hosts, Host, it, it.name.clone()),
+            Record::Device(it) => write!(devices, Device, it, it.id),
+            Record::Composition(it) => write!(compositions, Composition, it, it.key.clone()),
+            Record::Allocation(it) => write!(allocations, Allocation, it, it.id),
+            Record::Claim(it) => write!(claims, Claim, it, (it.allocation, Some(it.host.clone()))),
+        };
+        if let Some(old) = &old {
+            self.by.set(old, false);
+        }
+        if keep {
+            self.by.set(record, true);
+        }
+        old
+    }
+
+    pub fn token(&self, hash: Fingerprint) -> Option<&Token> {
+        self.by.hash.get(&hash).next().map(|key| &*self.tokens[key])
+    }
+
+    pub fn has_tokens(&self) -> bool {
+        !self.tokens.is_empty()
+    }
+
+    pub fn agent(&self, id: &AgentId) -> Option<&Agent> {
+        self.agents.get(id).map(Arc::as_ref)
+    }
+
+    pub(crate) fn is_enrolled(&self, id: &AgentId) -> bool {
+        self.agent(id).is_some_and(|agent| agent.certificate.is_some())
+    }
+
+    pub fn tenant(&self, name: &TenantName) -> Result<&Tenant, Problem> {
+        let known = || self.tenants.keys().map(TenantName::as_str);
+        let found = self.tenants.get(name).map(Arc::as_ref);
+        found.ok_or_else(|| no_such("tenant", name.as_str(), known()))
+    }
+
+    pub fn fabric(&self, name: &FabricName) -> Result<&Fabric, Problem> {
+        let known = || self.fabrics.keys().map(FabricName::as_str);
+        let found = self.fabrics.get(name).map(Arc::as_ref);
+        found.ok_or_else(|| no_such("fabric", name.as_str(), known()))
+    }
+
+    pub fn host(&self, name: &HostName) -> Result<&Host, Problem> {
+        let known = || self.hosts.keys().map(HostName::as_str);
+        let found = self.hosts.get(name).map(Arc::as_ref);
+        found.ok_or_else(|| no_such("host", name.as_str(), known()))
+    }
+
+    pub fn composition(&self, key: &CompositionKey) -> Result<&Composition, Problem> {
+        let found = self.compositions.get(key).map(Arc::as_ref);
+        found.ok_or_else(|| no_such("composition", key.name.as_str(), []))
+    }
+
+    /// Finds a device by id, serial or UUID.
+    pub fn device(&self, reference: &DeviceRef) -> Result<&Device, Problem> {
+        let text = reference.as_str();
+        if let Some(device) = text.parse().ok().and_then(|id: DeviceId| self.devices.get(&id)) {
+            return Ok(device);
+        }
+        let mut found: Vec<_> = self.devices_known_as(text).collect();
+        if found.iter().any(|device| device.present) {
+            found.retain(|device| device.present);
+        }
+        match found[..] {
+            [device] => Ok(device),
+            [] => Err(no_such("device with the id, serial or UUID", text, [])),
+            _ => Err(Code::Conflict.because(format!(
+                "`{text}` is the serial of each of {}; use an id",
+                list(found.iter().map(|device| device.id))
+            ))),
+        }
+    }
+
+    pub(crate) fn devices_known_as(&self, alias: &str) -> impl Iterator<Item = &Device> + use<'_> {
+        self.by.alias.get(&alias.to_lowercase()).map(|id| &*self.devices[id])
+    }
+
+    /// Those that have left the port too, since they may still have claims.
+    pub(crate) fn devices_at(&self, port: &FabricPort) -> impl Iterator<Item = &Device> + use<'_> {
+        self.by.port.get(port).map(|id| &*self.devices[id])
+    }
+
+    pub(crate) fn devices_in(&self, name: &FabricName) -> impl Iterator<Item = &Device> + use<'_> {
+        self.by.fabric.get(name).map(|id| &*self.devices[id])
+    }
+
+    /// The allocation of a whole device.
+    pub fn allocation(&self, device: DeviceId) -> Option<&Allocation> {
+        self.allocations.get(&AllocationId::whole(device)).map(Arc::as_ref)
+    }
+
+    pub(crate) fn allocations_of(
+        &self,
+        key: &CompositionKey,
+    ) -> impl Iterator<Item = &Allocation> + use<'_> {
+        self.by.owner.get(key).map(|id| &*self.allocations[id])
+    }
+
+    /// The claim on a whole device.
+    pub fn claim(&self, device: DeviceId) -> Option<&Claim> {
+        // No claim is kept under `None`; it is there to sort before every host.
+        let (_, next) = self.claims.get_next(&(AllocationId::whole(device), None))?;
+        (next.device() == device).then_some(next)
+    }
+
+    pub(crate) fn claims_at(&self, agent: &AgentId) -> impl Iterator<Item = &Claim> + use<'_> {
+        let devices: Vec<_> = match agent {
+            AgentId::Fabric(fabric) => self.by.claim_fabric.get(fabric).collect(),
+            AgentId::Host(host) => self.by.claim_host.get(host).collect(),
+        };
+        devices.into_iter().filter_map(|device| self.claim(*device))
+    }
+
+    /// The devices on a host or on their way to it. One may be listed twice.
+    pub(crate) fn load_of(&self, host: &HostName) -> impl Iterator<Item = &Device> + use<'_> {
+        self.by.claim_host.get(host).chain(self.by.goal_host.get(host)).map(|id| &*self.devices[id])
+    }
+
+    pub(crate) fn compositions_on(
+        &self,
+        host: &HostName,
+    ) -> impl Iterator<Item = &CompositionKey> + use<'_> {
+        self.by.composed_host.get(host)
+    }
+
+    pub(crate) fn adapter(&self, host: &HostName, fabric: &FabricName) -> Option<&Adapter> {
+        let adapters = &self.fabrics.get(fabric)?.inventory.as_ref()?.adapters;
+        adapters.iter().find(|adapter| adapter.host == *host)
+    }
+
+    pub(crate) fn adapters(&self, host: &HostName) -> Vec<(&FabricName, &Adapter)> {
+        let fabrics = self.by.cabled_host.get(host);
+        fabrics.filter_map(|fabric| Some((fabric, self.adapter(host, fabric)?))).collect()
+    }
+}
+
+fn no_such<'a>(what: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> Problem {
+    Code::NotFound.because(format!("there is no {what} `{name}`{}", did_you_mean(name, known)))
+}
+
+impl Indexes {
+    fn set(&mut self, record: &Record, member: bool) {
+        match record {
+            Record::Token(token) => {
+                self.hash.set(token.hash, (token.tenant.clone(), token.name.clone()), member);
+            }
+            Record::Fabric(fabric) => {
+                for adapter in fabric.inventory.iter().flat_map(|inventory| &inventory.adapters) {
+                    self.cabled_host.set(adapter.host.clone(), fabric.name.clone(), member);
+                }
+            }
+            Record::Device(device) => {
+                self.port.set(device.place.fabric_port(), device.id, member);
+                self.fabric.set(device.place.fabric.clone(), device.id, member);
+                for alias in device.serial.iter().chain(&device.uuid) {
+                    self.alias.set(alias.to_lowercase(), device.id, member);
+                }
+            }
+            Record::Composition(composition) => {
+                for host in &composition.shape.hosts {
+                    self.composed_host.set(host.clone(), composition.key.clone(), member);
+                }
+            }
+            Record::Allocation(allocation) => {
+                self.owner.set(allocation.composition().clone(), allocation.id, member);
+                if let Some(host) = allocation.goal.host() {
+                    self.goal_host.set(host.clone(), allocation.id.device, member);
+                }
+            }
+            Record::Claim(claim) => {
+                self.claim_host.set(claim.host.clone(), claim.device(), member);
+                self.claim_fabric.set(claim.fabric.clone(), claim.device(), member);
+            }
+            Record::Term(_) | Record::Tenant(_) | Record::Agent(_) | Record::Host(_) => {}
+        }
+    }
+}

@@ -1,0 +1,290 @@
+//! What the director stores. These types, as JSON, are the database's format: a new field needs a
+//! default, and no field may change its meaning.
+
+use std::fmt;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use laneyard_api::agent::{AgentId, HostWant};
+use laneyard_api::rest::{CompositionState, Phase, Role};
+use laneyard_api::{
+    ByteSize, ChassisName, CompositionId, CompositionName, DeviceId, FabricName, Fingerprint,
+    Generation, HostFacts, HostName, Inventory, PciId, Port, Problem, Spec, TenantName, TermId,
+    TokenName,
+};
+use serde::{Deserialize, Serialize};
+
+macro_rules! record {
+    ($($kind:ident),+) => {
+        /// One row of the database.
+        #[derive(Clone, Debug, PartialEq, Serialize)]
+        #[serde(untagged)]
+        pub enum Record {
+            $($kind(Arc<$kind>),)+
+        }
+
+        $(impl From<$kind> for Record {
+            fn from(record: $kind) -> Self {
+                Self::$kind(Arc::new(record))
+            }
+        })+
+    };
+}
+
+record!(Term, Tenant, Token, Agent, Fabric, Host, Device, Composition, Allocation, Claim);
+
+/// One director's time in charge. It owns the generations from `first` up to the next term's.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Term {
+    pub id: TermId,
+    pub first: Generation,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Tenant {
+    pub name: TenantName,
+    pub created_at: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Token {
+    pub tenant: TenantName,
+    pub name: TokenName,
+    pub role: Role,
+    pub hash: Fingerprint,
+    pub created_at: Timestamp,
+}
+
+/// Who may speak for a host or fabric.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Agent {
+    pub id: AgentId,
+    /// The only certificate that counts, so that enrolling again revokes the one before.
+    pub certificate: Option<Fingerprint>,
+    pub invitation: Option<Invitation>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Invitation {
+    pub secret: Fingerprint,
+    pub expires_at: Timestamp,
+    /// The key that used it. That key alone may ask again, in case the reply was lost.
+    pub used_by: Option<Fingerprint>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Fabric {
+    pub name: FabricName,
+    pub adopted: bool,
+    /// Absent until its agent has reported.
+    pub inventory: Option<Inventory>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Host {
+    pub name: HostName,
+    /// Absent until its agent has reported.
+    pub facts: Option<HostFacts>,
+}
+
+/// One physical device. It is never deleted, so its id never passes to another.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Device {
+    pub id: DeviceId,
+    pub place: Place,
+    /// False once its slot is empty or holds something else.
+    pub present: bool,
+    pub pci_id: PciId,
+    pub vendor: Option<String>,
+    pub model: String,
+    pub serial: Option<String>,
+    pub uuid: Option<String>,
+    pub size_bytes: Option<ByteSize>,
+    pub bars: Vec<ByteSize>,
+    /// Why it is withheld from the pool.
+    pub quarantine: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Place {
+    pub fabric: FabricName,
+    pub chassis: ChassisName,
+    pub slot: u32,
+    pub port: Port,
+    /// Its place among the devices with the same PCI id behind that port.
+    pub index: usize,
+}
+
+/// A port, named across fabrics.
+pub(crate) type FabricPort = (FabricName, Port);
+
+impl Place {
+    pub(crate) fn fabric_port(&self) -> FabricPort {
+        (self.fabric.clone(), self.port.clone())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct CompositionKey {
+    pub tenant: TenantName,
+    pub name: CompositionName,
+}
+
+impl fmt::Display for CompositionKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.name.fmt(f)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Composition {
+    pub key: CompositionKey,
+    pub id: CompositionId,
+    pub shape: Shape,
+    /// The last shape whose additions all became ready: what a failed change falls back to.
+    pub proven: Option<Shape>,
+    pub stage: Stage,
+    /// What `stage` and the claims' health came to when last reviewed.
+    pub state: CompositionState,
+    pub revision: u64,
+    pub ready_revision: Option<u64>,
+    pub last_error: Option<Problem>,
+    pub etag: String,
+    pub created_at: Timestamp,
+    pub created_by: String,
+}
+
+/// A spec, and the hosts that it came to.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Shape {
+    pub spec: Spec,
+    pub hosts: Vec<HostName>,
+}
+
+/// How far the latest change has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stage {
+    /// Nothing has been given up yet, so the change can still be rolled back.
+    Adding,
+    Releasing,
+    Settled,
+    Decomposing,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct AllocationId {
+    pub device: DeviceId,
+    pub first_chunk: u32,
+}
+
+/// A range of a device's chunks, given to one owner. A whole device is the range of all chunks.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Allocation {
+    pub id: AllocationId,
+    pub last_chunk: u32,
+    pub owner: Owner,
+    pub goal: Goal,
+}
+
+impl AllocationId {
+    pub(crate) fn whole(device: DeviceId) -> Self {
+        Self { device, first_chunk: 0 }
+    }
+}
+
+impl Allocation {
+    pub fn whole(device: DeviceId, owner: CompositionKey, goal: Goal) -> Self {
+        let (id, owner) = (AllocationId::whole(device), Owner::Composition(owner));
+        Self { id, last_chunk: u32::MAX, owner, goal }
+    }
+
+    pub fn composition(&self) -> &CompositionKey {
+        let Owner::Composition(key) = &self.owner;
+        key
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Owner {
+    Composition(CompositionKey),
+}
+
+/// Where an allocation's owner wants it. Claims follow, one safe step at a time.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Goal {
+    /// On this host, but given up again if any addition fails.
+    Add {
+        host: HostName,
+        moved_from: Option<Origin>,
+    },
+    Keep(HostName),
+    /// On this host until the additions are ready.
+    Retire(HostName),
+    Release,
+}
+
+impl Goal {
+    pub fn host(&self) -> Option<&HostName> {
+        match self {
+            Self::Add { host, .. } | Self::Keep(host) | Self::Retire(host) => Some(host),
+            Self::Release => None,
+        }
+    }
+
+    pub(crate) fn is_addition(&self) -> bool {
+        matches!(self, Self::Add { .. })
+    }
+}
+
+/// Where a moved device goes back to if it does not come up.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Origin {
+    pub key: CompositionKey,
+    pub id: CompositionId,
+    pub host: HostName,
+}
+
+/// An allocation's attachment to one host. It exists from before the bind until after the unbind.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Claim {
+    pub allocation: AllocationId,
+    pub host: HostName,
+    // Copied when it is made, so that it can be undone whatever becomes of the inventory.
+    pub fabric: FabricName,
+    pub port: Port,
+    pub upstream: Port,
+    pub phase: Phase,
+    pub since: Timestamp,
+    /// When the fabric agent's entry last changed. Answers to earlier ones do not count.
+    pub fabric_generation: Generation,
+    pub order: Option<HostOrder>,
+    pub fault: Option<String>,
+    pub address: Option<String>,
+    pub device_path: Option<String>,
+}
+
+/// What the host agent has been told about a claim.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HostOrder {
+    pub want: HostWant,
+    /// Answers to earlier orders do not count.
+    pub generation: Generation,
+    pub slot: Option<u16>,
+}
+
+impl Claim {
+    pub fn device(&self) -> DeviceId {
+        self.allocation.device
+    }
+
+    pub(crate) fn fabric_port(&self) -> FabricPort {
+        (self.fabric.clone(), self.port.clone())
+    }
+
+    pub(crate) fn is_well_on(&self, host: &HostName) -> bool {
+        self.host == *host && self.phase == Phase::Ready && self.fault.is_none()
+    }
+}

@@ -1,0 +1,198 @@
+//! One step's changes to the model, gathered so that they are stored together or not at all.
+
+use std::collections::BTreeSet;
+use std::ops::Deref;
+
+use jiff::Timestamp;
+use laneyard_api::agent::AgentId;
+use laneyard_api::rest::Event;
+use laneyard_api::{DeviceId, Generation, HostName, TenantName, TermId};
+
+use super::records::{Allocation, CompositionKey, FabricPort, Goal, Record};
+use super::{Model, Observed};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Change {
+    /// A record with a new key. The database refuses it if the key is taken after all.
+    Insert(Record),
+    Update(Record),
+    Delete(Record),
+}
+
+/// What came of an input. Rule 1: none of it may be shown or sent before `changes` are stored.
+#[derive(Clone, Debug)]
+pub struct Step {
+    pub model: Model,
+    pub changes: Vec<Change>,
+    pub events: Vec<Event>,
+    /// The agents whose desired state or session may have changed.
+    pub notify: BTreeSet<AgentId>,
+}
+
+/// What an event is about.
+pub(crate) enum Subject<'a> {
+    Site,
+    Tenant(&'a TenantName),
+    Agent(&'a AgentId),
+    Device(DeviceId),
+    Composition(&'a CompositionKey),
+    Claim(&'a CompositionKey, DeviceId, &'a HostName),
+}
+
+pub(crate) struct Transaction {
+    step: Step,
+    pub(crate) now: Timestamp,
+    pub(crate) actor: String,
+    /// The generation that this step will have, if it stores anything.
+    pub(crate) new_generation: Generation,
+    /// Where claims may be able to move on.
+    pub(crate) ports_to_advance: BTreeSet<FabricPort>,
+    pub(crate) compositions_to_review: BTreeSet<CompositionKey>,
+    pub(crate) touched: BTreeSet<DeviceId>,
+}
+
+impl Deref for Transaction {
+    type Target = Model;
+
+    fn deref(&self) -> &Model {
+        &self.step.model
+    }
+}
+
+impl Transaction {
+    pub(crate) fn begin(model: &Model, actor: String, now: Timestamp) -> Self {
+        let (changes, events, notify) = Default::default();
+        Self {
+            step: Step { model: model.clone(), changes, events, notify },
+            now,
+            actor,
+            new_generation: model.generation.next(),
+            ports_to_advance: BTreeSet::new(),
+            compositions_to_review: BTreeSet::new(),
+            touched: BTreeSet::new(),
+        }
+    }
+
+    pub(crate) fn finish(self) -> Step {
+        self.step
+    }
+
+    pub(crate) fn term(&self) -> TermId {
+        self.terms.get_max().map(|(_, term)| term.id).unwrap_or_default()
+    }
+
+    pub(crate) fn observed_mut(&mut self) -> &mut Observed {
+        &mut self.step.model.observed
+    }
+
+    pub(crate) fn notify(&mut self, agent: AgentId) {
+        self.step.notify.insert(agent);
+    }
+
+    /// Stores a record, unless it is there already.
+    pub(crate) fn put(&mut self, record: impl Into<Record>) {
+        let record = record.into();
+        match self.step.model.write(&record, true) {
+            Some(old) if old == record => {}
+            Some(old) => {
+                self.follow_up(&old);
+                self.follow_up(&record);
+                self.step.changes.push(Change::Update(record));
+            }
+            None => {
+                self.follow_up(&record);
+                self.step.changes.push(Change::Insert(record));
+            }
+        }
+    }
+
+    pub(crate) fn delete(&mut self, record: impl Into<Record>) {
+        if let Some(old) = self.step.model.write(&record.into(), false) {
+            self.follow_up(&old);
+            self.step.changes.push(Change::Delete(old));
+        }
+    }
+
+    /// Gives each of a composition's allocations the goal that `change` returns for it, if any.
+    pub(crate) fn change_goals(
+        &mut self,
+        key: &CompositionKey,
+        change: impl Fn(&Allocation) -> Option<Goal>,
+    ) {
+        let changed: Vec<_> = (self.allocations_of(key))
+            .filter_map(|old| Some(Allocation { goal: change(old)?, ..old.clone() }))
+            .collect();
+        for allocation in changed {
+            self.put(allocation);
+        }
+    }
+
+    /// Notes what else must be looked at now that this record has changed.
+    fn follow_up(&mut self, record: &Record) {
+        self.step.model.generation = self.new_generation;
+        match record {
+            Record::Composition(composition) => {
+                self.compositions_to_review.insert(composition.key.clone());
+            }
+            Record::Allocation(allocation) => {
+                self.compositions_to_review.insert(allocation.composition().clone());
+                self.touch(allocation.id.device);
+            }
+            Record::Claim(claim) => {
+                self.notify(AgentId::Fabric(claim.fabric.clone()));
+                self.notify(AgentId::Host(claim.host.clone()));
+                self.touch(claim.device());
+            }
+            Record::Device(device) => {
+                if let Some(claim) = self.claim(device.id).cloned() {
+                    self.follow_up(&claim.into());
+                }
+            }
+            Record::Fabric(fabric) => self.notify(AgentId::Fabric(fabric.name.clone())),
+            Record::Agent(agent) => self.notify(agent.id.clone()),
+            Record::Term(_) | Record::Tenant(_) | Record::Token(_) | Record::Host(_) => {}
+        }
+    }
+
+    fn touch(&mut self, device: DeviceId) {
+        self.touched.insert(device);
+        let port = self.devices.get(&device).map(|device| device.place.fabric_port());
+        self.ports_to_advance.extend(port);
+        let owner = self.allocation(device).map(|allocation| allocation.composition().clone());
+        self.compositions_to_review.extend(owner);
+    }
+
+    /// Adds a line to the history.
+    pub(crate) fn event(&mut self, kind: impl Into<String>, about: Subject, message: String) {
+        self.step.model.sequence += 1;
+        let mut event = Event {
+            sequence: self.sequence,
+            time: self.now,
+            actor: self.actor.clone(),
+            kind: kind.into(),
+            message,
+            tenant: None,
+            composition: None,
+            device: None,
+            host: None,
+            fabric: None,
+        };
+        if let Subject::Composition(key) | Subject::Claim(key, ..) = about {
+            event.tenant = Some(key.tenant.clone());
+            event.composition = Some(key.name.clone());
+        }
+        if let Subject::Device(device) | Subject::Claim(_, device, _) = about {
+            event.device = Some(device);
+            event.fabric = self.devices.get(&device).map(|device| device.place.fabric.clone());
+        }
+        match about {
+            Subject::Tenant(tenant) => event.tenant = Some(tenant.clone()),
+            Subject::Agent(AgentId::Fabric(fabric)) => event.fabric = Some(fabric.clone()),
+            Subject::Agent(AgentId::Host(host)) | Subject::Claim(_, _, host) => {
+                event.host = Some(host.clone());
+            }
+            Subject::Site | Subject::Device(_) | Subject::Composition(_) => {}
+        }
+        self.step.events.push(event);
+    }
+}

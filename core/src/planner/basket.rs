@@ -1,0 +1,172 @@
+//! The devices being chosen for one host, entry by entry.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use laneyard_api::{DeviceId, DeviceRequest, HostName, Kind, Locality};
+
+use super::pool::{self, Pool, Tie, Unit};
+use super::refusal::Obstruction;
+use super::suits;
+use crate::model::records::Device;
+
+pub(super) struct Basket<'a> {
+    pub(super) host: &'a HostName,
+    pub(super) units: Vec<Unit<'a>>,
+    /// The devices that answer some entry. The rest came along on a shared port.
+    assigned: BTreeSet<DeviceId>,
+}
+
+pub(super) struct Filling {
+    pub(super) found: usize,
+    /// How many would have done, but for the entry's locality.
+    pub(super) in_reach: usize,
+    pub(super) is_whole: bool,
+}
+
+type Candidate<'a, 'b> = (&'b Unit<'a>, &'a Device);
+
+pub(super) fn group_by<K: Ord, T>(
+    items: impl IntoIterator<Item = T>,
+    key: impl Fn(&T) -> K,
+) -> BTreeMap<K, Vec<T>> {
+    let mut groups: BTreeMap<K, Vec<T>> = BTreeMap::new();
+    for item in items {
+        groups.entry(key(&item)).or_default().push(item);
+    }
+    groups
+}
+
+impl<'a> Basket<'a> {
+    pub(super) fn new(host: &'a HostName) -> Self {
+        Self { host, units: Vec::new(), assigned: BTreeSet::new() }
+    }
+
+    fn contents(&self) -> impl Iterator<Item = &'a Device> {
+        self.units.iter().flat_map(|unit| unit.devices.iter().copied())
+    }
+
+    pub(super) fn devices(&self) -> Vec<DeviceId> {
+        self.contents().map(|device| device.id).collect()
+    }
+
+    /// Takes as much of one entry as it can.
+    pub(super) fn fill(
+        &mut self,
+        pool: &Pool,
+        request: &DeviceRequest,
+        offer: &[Unit<'a>],
+    ) -> Result<Filling, Obstruction> {
+        let own = self.units.clone();
+        let units = own.iter().chain(offer.iter().filter(|unit| !own.contains(unit)));
+        let mut candidates: Vec<Candidate> = units
+            .flat_map(|unit| unit.devices.iter().map(move |device| (unit, *device)))
+            .filter(|(_, device)| suits(request, device) && !self.assigned.contains(&device.id))
+            .collect();
+        if !request.ids.is_empty() {
+            candidates = self.named(pool, request, candidates)?;
+        }
+        let (wanted, in_reach) = (request.count as usize, candidates.len());
+
+        let locality = request.locality.unwrap_or(Locality::Any);
+        let areas = group_by(candidates, |(unit, _)| unit.area(locality)).into_values();
+        let best = areas.min_by_key(|area| self.rank(area, wanted)).unwrap_or_default();
+
+        let (mut kept, free): (Vec<_>, Vec<_>) =
+            best.into_iter().partition(|(unit, _)| unit.tie != Tie::Free || own.contains(unit));
+        let crowds = group_by(kept.clone(), |(unit, _)| unit.area(Locality::Switch));
+        kept.sort_by_key(|(unit, _)| {
+            let crowd = crowds[&unit.area(Locality::Switch)].len();
+            (!own.contains(unit), unit.tie, Reverse(crowd), unit.area(Locality::Switch))
+        });
+        let mut found = self.assign(kept, wanted);
+
+        let mut switches: Vec<_> =
+            group_by(free, |(unit, _)| unit.area(Locality::Switch)).into_values().collect();
+        while found < wanted {
+            let rank = |at: &usize| self.rank(&switches[*at], wanted - found);
+            let Some(next) = (0..switches.len()).min_by_key(rank) else { break };
+            found += self.assign(switches.remove(next), wanted - found);
+        }
+        Ok(Filling { found, in_reach, is_whole: found == wanted })
+    }
+
+    fn named<'b>(
+        &self,
+        pool: &Pool,
+        request: &DeviceRequest,
+        mut candidates: Vec<Candidate<'a, 'b>>,
+    ) -> Result<Vec<Candidate<'a, 'b>>, Obstruction> {
+        let mut find = |reference| {
+            let refuse = |why| Obstruction::Device { device: Clone::clone(reference), why };
+            let device = pool.model.device(reference).map_err(|unknown| refuse(unknown.detail))?;
+            let (id, model) = (device.id, &device.model);
+            if !suits(request, device) {
+                return Err(refuse(format!("{id} ({model}) is no {}", request.noun())));
+            }
+            pool::check_reach(pool.model, self.host, device)?;
+            match candidates.iter().position(|(_, candidate)| candidate.id == id) {
+                Some(at) => Ok(candidates.remove(at)),
+                None => Err(refuse(format!("{id} {}", pool.why_withheld(device)))),
+            }
+        };
+        request.ids.iter().map(&mut find).collect()
+    }
+
+    /// Lower is better: a group that has enough, else the largest; then one that holds or is near
+    /// what is chosen already; then the smallest.
+    fn rank(&self, group: &[Candidate], wanted: usize) -> impl Ord + use<> {
+        let near = |locality| {
+            let area = group[0].0.area(locality);
+            self.units.iter().any(|unit| unit.area(locality) == area)
+        };
+        let held = group.iter().filter(|(unit, _)| unit.is_held()).count();
+        (
+            wanted.saturating_sub(group.len()),
+            Reverse(held.min(wanted)),
+            !near(Locality::Switch),
+            !near(Locality::Chassis),
+            group.len(),
+        )
+    }
+
+    fn assign(&mut self, candidates: Vec<Candidate<'a, '_>>, wanted: usize) -> usize {
+        let found = candidates.len().min(wanted);
+        for (unit, device) in candidates.into_iter().take(wanted) {
+            self.assigned.insert(device.id);
+            if !self.units.contains(unit) {
+                self.units.push(unit.clone());
+            }
+        }
+        found
+    }
+
+    /// A host that is only to keep or lose devices need be neither online nor within its limits.
+    pub(super) fn check(&self, pool: &Pool) -> Result<(), Obstruction> {
+        if self.units.iter().all(Unit::is_held) {
+            return Ok(());
+        }
+        pool::check_host(pool.model, self.host, pool.view)?;
+        pool::check_room(pool.model, self.host, &self.contents().collect::<Vec<_>>(), pool.view)
+    }
+
+    /// Lower is better. `free` is what there was to choose from.
+    pub(super) fn cost(&self, free: &[Unit]) -> impl Ord + use<> {
+        let areas = |locality| -> BTreeSet<_> {
+            self.units.iter().map(|unit| unit.area(locality)).collect()
+        };
+        let switches = areas(Locality::Switch);
+        let left_beside: Vec<Kind> = (free.iter())
+            .filter(|it| switches.contains(&it.area(Locality::Switch)) && !self.units.contains(it))
+            .flat_map(|unit| unit.devices.iter().map(|device| device.id.kind))
+            .collect();
+        (
+            Reverse(self.units.iter().filter(|unit| unit.tie != Tie::Free).count()),
+            areas(Locality::Chassis).len(),
+            switches.len(),
+            self.contents().count() - self.assigned.len(),
+            left_beside.iter().filter(|kind| **kind == Kind::Gpu).count(),
+            left_beside.len(),
+        )
+    }
+}

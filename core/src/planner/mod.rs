@@ -1,0 +1,165 @@
+//! Chooses hosts and devices for a spec. It leaves no choice to execution, and changes nothing.
+//!
+//! In order of importance: keep what the composition holds, stay in one chassis and under one
+//! switch, and take from the smallest hole that fits, so that large holes stay whole.
+
+mod basket;
+mod pool;
+mod refusal;
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+use laneyard_api::{DeviceId, DeviceRequest, HostName, Hosts, Labels, Locality, Problem, Spec};
+
+use self::basket::Basket;
+use self::pool::{Pool, Unit, View};
+use self::refusal::Obstruction;
+use crate::model::Model;
+use crate::model::records::{CompositionKey, Device};
+
+/// The devices that each host is to have, those that it has already included.
+pub(crate) type Plan = Vec<(HostName, Vec<DeviceId>)>;
+
+pub(crate) fn plan(model: &Model, key: &CompositionKey, spec: &Spec) -> Result<Plan, Problem> {
+    attempt(model, key, spec, View::Now).map_err(|found| refusal::explain(model, key, spec, found))
+}
+
+/// Whether a host can be given these devices, which are claimed elsewhere now.
+pub(crate) fn check_move(model: &Model, host: &HostName, ids: &[DeviceId]) -> Result<(), Problem> {
+    let devices: Vec<&Device> = ids.iter().map(|id| &*model.devices[id]).collect();
+    let check = |view| {
+        devices.iter().try_for_each(|device| pool::check_reach(model, host, device))?;
+        pool::check_host(model, host, view)?;
+        pool::check_room(model, host, &devices, view)
+    };
+    check(View::Now).map_err(|found| refusal::verdict(model, found, check(View::Idle).err()))
+}
+
+pub(crate) fn suits(request: &DeviceRequest, device: &Device) -> bool {
+    request.kind == device.id.kind
+        && request
+            .model
+            .as_ref()
+            .is_none_or(|query| query.matches(device.vendor.as_deref(), &device.model))
+}
+
+/// The choosiest first, so that a loose entry does not take what a strict one needs.
+pub(crate) fn in_filling_order(requests: &[DeviceRequest]) -> Vec<usize> {
+    let mut order: Vec<usize> = (0..requests.len()).collect();
+    order.sort_by_key(|&at| {
+        let DeviceRequest { kind, count, model, locality, ids } = &requests[at];
+        let words = model.as_ref().map_or(0, |model| model.specificity());
+        (ids.is_empty(), *kind, Reverse(words), locality.unwrap_or(Locality::Any), Reverse(*count))
+    });
+    order
+}
+
+fn attempt(
+    model: &Model,
+    key: &CompositionKey,
+    spec: &Spec,
+    view: View,
+) -> Result<Plan, Obstruction> {
+    let mut pool = Pool::new(model, key, view);
+    let wanted = spec.hosts.count();
+    let candidates = match &spec.hosts {
+        Hosts::Named(names) => names.iter().collect(),
+        Hosts::Selected { labels, .. } => select_hosts(&pool, labels),
+    };
+    if candidates.len() < wanted {
+        return Err(Obstruction::Hosts { hosts: spec.hosts.clone(), available: candidates.len() });
+    }
+    if let Hosts::Named(names) = &spec.hosts {
+        let mut new = names.iter().filter(|host| !pool.current_hosts.contains(host));
+        new.try_for_each(|host| pool::check_host(model, host, view))?;
+    }
+
+    let mut plan = Plan::new();
+    for (tried, &host) in candidates.iter().enumerate() {
+        if plan.len() == wanted || plan.len() + candidates.len() - tried < wanted {
+            break;
+        }
+        if let Some(basket) = closest_basket(&mut pool, host, &spec.devices) {
+            pool.take(&basket.units);
+            plan.push((host.clone(), basket.devices()));
+        }
+    }
+    if plan.len() == wanted {
+        return Ok(plan);
+    }
+    share_out(Pool::new(model, key, view), &candidates[..wanted], &spec.devices)
+}
+
+/// The composition's own hosts first, so that a resize moves nothing; then the idlest.
+fn select_hosts<'a>(pool: &Pool<'a>, labels: &Labels) -> Vec<&'a HostName> {
+    let model = pool.model;
+    let is_current = |host: &HostName| pool.current_hosts.contains(host);
+    let mut hosts: Vec<_> = (model.hosts.values())
+        .filter(|host| host.facts.as_ref().is_some_and(|facts| facts.labels.include(labels)))
+        .map(|host| &host.name)
+        .filter(|host| is_current(host) || pool::check_host(model, host, pool.view).is_ok())
+        .collect();
+    hosts.sort_by_cached_key(|host| (!is_current(host), model.load_of(host).count()));
+    hosts
+}
+
+/// Tries to fill one host's requests under each switch, in each chassis, and anywhere.
+fn closest_basket<'a>(
+    pool: &mut Pool<'a>,
+    host: &'a HostName,
+    requests: &[DeviceRequest],
+) -> Option<Basket<'a>> {
+    let (held, free): (Vec<_>, Vec<_>) = pool.offer(host).into_iter().partition(|it| it.is_held());
+    let mut scopes = Vec::new();
+    for locality in [Locality::Switch, Locality::Chassis, Locality::Any] {
+        let groups = basket::group_by(free.iter().cloned(), |unit| unit.area(locality));
+        scopes.extend(groups.into_values());
+    }
+    scopes.push(Vec::new());
+    scopes.sort();
+    scopes.dedup();
+
+    let order = in_filling_order(requests);
+    let fill = |scope: Vec<Unit<'a>>| {
+        let offer = [&held[..], &scope].concat();
+        let mut basket = Basket::new(host);
+        let mut filled = |request| basket.fill(pool, request, &offer).is_ok_and(|it| it.is_whole);
+        let fits = order.iter().all(|&at| filled(&requests[at])) && basket.check(pool).is_ok();
+        fits.then_some(basket)
+    };
+    scopes.into_iter().filter_map(fill).min_by_key(|basket| basket.cost(&free))
+}
+
+/// Fills each entry for all hosts before the next. That finds plans which host-by-host greed
+/// misses, and when there is none, says by how much the whole request falls short.
+fn share_out<'a>(
+    mut pool: Pool<'a>,
+    hosts: &[&'a HostName],
+    requests: &[DeviceRequest],
+) -> Result<Plan, Obstruction> {
+    let mut baskets: Vec<_> = hosts.iter().map(|host| Basket::new(host)).collect();
+    for entry in in_filling_order(requests) {
+        let request = &requests[entry];
+        let (mut available, mut too_far_apart) = (0, None);
+        for basket in &mut baskets {
+            let offer = pool.offer(basket.host);
+            let filling = basket.fill(&pool, request, &offer)?;
+            pool.take(&basket.units);
+            available += filling.found;
+            if !filling.is_whole && filling.in_reach >= request.count as usize {
+                too_far_apart.get_or_insert((basket.host.clone(), filling.found));
+            }
+        }
+        let request = request.clone();
+        if let Some((host, available)) = too_far_apart {
+            return Err(Obstruction::Locality { entry, request, host, available });
+        }
+        if available < hosts.len() * request.count as usize {
+            let hosts: BTreeSet<_> = hosts.iter().map(|host| (*host).clone()).collect();
+            return Err(Obstruction::Devices { entry, request, hosts, available });
+        }
+    }
+    baskets.iter().try_for_each(|basket| basket.check(&pool))?;
+    Ok(baskets.into_iter().map(|basket| (basket.host.clone(), basket.devices())).collect())
+}

@@ -1,0 +1,243 @@
+//! What there is to choose from: the devices that a host could be given, and its room for them.
+
+use std::cmp::Ordering;
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+use laneyard_api::agent::{AgentId, Binding, HostOutcome};
+use laneyard_api::limits::DEVICES_PER_HOST;
+use laneyard_api::rest::DeviceState;
+use laneyard_api::{DeviceId, FabricName, HostName, Locality};
+
+use super::basket::group_by;
+use super::refusal::Obstruction;
+use crate::model::Model;
+use crate::model::records::{CompositionKey, Device, Goal};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum View {
+    Now,
+    /// The same hardware with nothing lent and nothing down. What fails here can never fit.
+    Idle,
+}
+
+/// How much sooner a unit is chosen than another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Tie {
+    InUse,
+    Idle,
+    /// Held, but not ready or not well.
+    Unready,
+    /// On its way out of this composition, which may call it back.
+    Leaving,
+    Free,
+}
+
+/// The devices behind one port, which are lent together.
+#[derive(Clone, Debug)]
+pub(super) struct Unit<'a> {
+    pub(super) devices: Rc<[&'a Device]>,
+    pub(super) tie: Tie,
+    holder: Option<&'a HostName>,
+}
+
+/// A fabric with one of its switches or chassis, or all of them.
+pub(super) type Area<'a> = Option<(&'a FabricName, &'a str)>;
+
+impl<'a> Unit<'a> {
+    pub(super) fn id(&self) -> DeviceId {
+        self.devices[0].id
+    }
+
+    pub(super) fn is_held(&self) -> bool {
+        self.holder.is_some()
+    }
+
+    pub(super) fn area(&self, locality: Locality) -> Area<'a> {
+        let place = &self.devices[0].place;
+        match locality {
+            Locality::Switch => Some((&place.fabric, place.port.switch.as_str())),
+            Locality::Chassis => Some((&place.fabric, place.chassis.as_str())),
+            Locality::Any => None,
+        }
+    }
+}
+
+impl PartialEq for Unit<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        self.id() == other.id()
+    }
+}
+
+impl Eq for Unit<'_> {}
+
+impl PartialOrd for Unit<'_> {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Ord for Unit<'_> {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.id().cmp(&other.id())
+    }
+}
+
+pub(super) struct Pool<'a> {
+    pub(super) model: &'a Model,
+    pub(super) view: View,
+    pub(super) current_hosts: BTreeSet<&'a HostName>,
+    key: &'a CompositionKey,
+    /// Filled as hosts need them, so that other fabrics cost nothing.
+    fabrics: BTreeMap<&'a FabricName, Vec<Unit<'a>>>,
+    taken: BTreeSet<DeviceId>,
+}
+
+impl<'a> Pool<'a> {
+    pub(super) fn new(model: &'a Model, key: &'a CompositionKey, view: View) -> Self {
+        let current = model.compositions.get(key).filter(|_| view == View::Now);
+        let current_hosts = current.iter().flat_map(|it| &it.shape.hosts).collect();
+        Self { model, view, current_hosts, key, fabrics: BTreeMap::new(), taken: BTreeSet::new() }
+    }
+
+    /// What the composition holds on this host, and what it could add.
+    pub(super) fn offer(&mut self, host: &HostName) -> Vec<Unit<'a>> {
+        let mut offer = Vec::new();
+        for (fabric, _) in self.model.adapters(host) {
+            if !self.fabrics.contains_key(fabric) {
+                let ports = group_by(self.model.devices_in(fabric), |device| &device.place.port);
+                let units = ports.into_values().filter_map(|devices| self.unit(devices)).collect();
+                self.fabrics.insert(fabric, units);
+            }
+            let open = |unit: &&Unit| {
+                unit.holder.is_none_or(|holder| holder == host) && !self.taken.contains(&unit.id())
+            };
+            offer.extend(self.fabrics[fabric].iter().filter(open).cloned());
+        }
+        offer.sort();
+        offer
+    }
+
+    pub(super) fn take(&mut self, units: &[Unit]) {
+        self.taken.extend(units.iter().map(Unit::id));
+    }
+
+    fn unit(&self, mut devices: Vec<&'a Device>) -> Option<Unit<'a>> {
+        let model = self.model;
+        let allocated = devices.iter().find_map(|device| model.allocation(device.id));
+        let (tie, holder) = match allocated.filter(|_| self.view == View::Now) {
+            None => {
+                devices.retain(|device| device.present);
+                let is_free = |device: &&Device| model.standing(device).0 == DeviceState::Free;
+                (self.view == View::Idle || devices.iter().all(is_free))
+                    .then_some((Tie::Free, None))?
+            }
+            Some(allocation) if allocation.composition() == self.key => {
+                devices.retain(|device| model.allocation(device.id).is_some());
+                match allocation.goal.host() {
+                    Some(host) => (devices.iter().map(|it| tie(model, it)).min()?, Some(host)),
+                    None => devices.iter().all(|it| it.present).then_some((Tie::Leaving, None))?,
+                }
+            }
+            Some(_) => return None,
+        };
+        (!devices.is_empty()).then(|| Unit { devices: devices.into(), tie, holder })
+    }
+
+    /// Why a device that was asked for by name is not on offer.
+    pub(super) fn why_withheld(&self, device: &Device) -> String {
+        let model = self.model;
+        let withheld = |device: &Device| match (model.allocation(device.id), model.standing(device))
+        {
+            (Some(allocation), _) if allocation.composition().tenant != self.key.tenant => {
+                Some("is claimed by another tenant".to_owned())
+            }
+            (Some(allocation), _) => Some(match &allocation.goal {
+                Goal::Release => format!("is still leaving {}", allocation.composition()),
+                _ => format!("is claimed by {}", allocation.composition()),
+            }),
+            (None, (state, reason)) => reason.map(|reason| format!("is {state}: {reason}")),
+        };
+        let neighbours = model.devices_at(&device.place.fabric_port());
+        let mut neighbours =
+            neighbours.filter(|it| it.present || model.allocation(it.id).is_some());
+        let shared =
+            |it: &Device| Some(format!("shares its port with {}, which {}", it.id, withheld(it)?));
+        withheld(device)
+            .or_else(|| neighbours.find_map(shared))
+            .unwrap_or_else(|| "is asked for twice".to_owned())
+    }
+}
+
+fn tie(model: &Model, device: &Device) -> Tie {
+    let claim = model.claim(device.id).filter(|claim| claim.is_well_on(&claim.host));
+    match claim.map(|claim| model.host_answer(claim)) {
+        Some(Some(HostOutcome::Ready(found))) if found.in_use => Tie::InUse,
+        Some(_) => Tie::Idle,
+        None => Tie::Unready,
+    }
+}
+
+pub(super) fn check_reach(
+    model: &Model,
+    host: &HostName,
+    device: &Device,
+) -> Result<(), Obstruction> {
+    let fabric = &device.place.fabric;
+    model.adapter(host, fabric).map(drop).ok_or_else(|| Obstruction::Device {
+        device: device.id.into(),
+        why: format!("{} is on fabric {fabric}, which {host} is not cabled to", device.id),
+    })
+}
+
+/// Whether a host can be given anything at all.
+pub(super) fn check_host(model: &Model, host: &HostName, view: View) -> Result<(), Obstruction> {
+    let why = match model.host(host) {
+        Err(unknown) => Some(unknown.detail),
+        Ok(_) if model.adapters(host).is_empty() => Some(format!(
+            "{host} is not cabled to any fabric; add it to a fabric agent's configuration"
+        )),
+        Ok(found) if found.facts.as_ref().is_some_and(|facts| !facts.hot_plug) => {
+            Some(format!("{host} cannot take devices while it runs"))
+        }
+        Ok(_) if view == View::Now => model.agent_trouble(&AgentId::Host(host.clone())),
+        Ok(_) => None,
+    };
+    why.map_or(Ok(()), |why| Err(Obstruction::Host { host: host.clone(), why }))
+}
+
+/// Whether a host can have `wanted` beside all that it has. What is leaving still takes up room.
+pub(super) fn check_room(
+    model: &Model,
+    host: &HostName,
+    wanted: &[&Device],
+    view: View,
+) -> Result<(), Obstruction> {
+    let present = model.load_of(host).filter(|_| view == View::Now);
+    let all: BTreeMap<_, _> = present.chain(wanted.iter().copied()).map(|it| (it.id, it)).collect();
+    let within = |needed: usize, limit: u32, what: String| match limit as usize {
+        limit if needed > limit => {
+            Err(Obstruction::HostLimit { host: host.clone(), needed, limit, what })
+        }
+        _ => Ok(()),
+    };
+    let cap = model.hosts.get(host).and_then(|host| host.facts.as_ref()?.max_devices);
+    within(
+        all.len(),
+        cap.unwrap_or(DEVICES_PER_HOST).min(DEVICES_PER_HOST),
+        "pooled device".into(),
+    )?;
+
+    for (fabric, adapter) in model.adapters(host) {
+        let Some(limit) = adapter.hotplug_ports else { continue };
+        let ours = all.values().filter(|it| it.place.fabric == *fabric).map(|it| &it.place.port);
+        let report = model.fabric_report(fabric).filter(|_| view == View::Now);
+        let bound =
+            report.iter().flat_map(|report| &report.bindings).filter_map(|(port, binding)| {
+                matches!(binding, Binding::Bound { upstream, .. } if *upstream == adapter.port)
+                    .then_some(port)
+            });
+        within(ours.chain(bound).collect::<BTreeSet<_>>().len(), limit, "hot-plug port".into())?;
+    }
+    Ok(())
+}

@@ -1,0 +1,254 @@
+//! Turns a failed plan into a refusal: the obstacle, the amounts, whether waiting could help, and
+//! the nearest request that fits.
+
+use std::collections::BTreeSet;
+
+use laneyard_api::rest::DeviceState;
+use laneyard_api::{
+    Code, DeviceRef, DeviceRequest, HostName, Hosts, Labels, Locality, Obstacle, ObstacleKind,
+    Problem, Spec, count_of, list,
+};
+
+use super::basket::group_by;
+use super::pool::View;
+use super::{attempt, suits};
+use crate::model::Model;
+use crate::model::records::{CompositionKey, Device};
+
+/// How often a request is relaxed in search of one that fits.
+const RELAXATIONS: usize = 24;
+
+#[derive(Debug)]
+pub(super) enum Obstruction {
+    /// `available` is for all the hosts together.
+    Devices {
+        entry: usize,
+        request: DeviceRequest,
+        hosts: BTreeSet<HostName>,
+        available: usize,
+    },
+    Locality {
+        entry: usize,
+        request: DeviceRequest,
+        host: HostName,
+        available: usize,
+    },
+    Device {
+        device: DeviceRef,
+        why: String,
+    },
+    Hosts {
+        hosts: Hosts,
+        available: usize,
+    },
+    Host {
+        host: HostName,
+        why: String,
+    },
+    HostLimit {
+        host: HostName,
+        needed: usize,
+        limit: usize,
+        what: String,
+    },
+}
+
+pub(super) fn explain(
+    model: &Model,
+    key: &CompositionKey,
+    spec: &Spec,
+    now: Obstruction,
+) -> Problem {
+    let nearest = nearest(model, key, spec.clone(), &now);
+    let mut problem = verdict(model, now, attempt(model, key, spec, View::Idle).err());
+    if let Some(nearest) = nearest {
+        let each = if nearest.hosts.count() > 1 { "each of " } else { "" };
+        let (devices, hosts) = (list(&nearest.devices), &nearest.hosts);
+        let stop = if problem.detail.ends_with('?') { "" } else { "." };
+        problem.detail +=
+            &format!("{stop} The nearest request that fits now is {devices} on {each}{hosts}");
+        problem.nearest = serde_json::to_value(nearest).ok().map(Box::new);
+    }
+    problem
+}
+
+/// What would stand in the way even of an idle rack outranks what does now.
+pub(super) fn verdict(model: &Model, now: Obstruction, ever: Option<Obstruction>) -> Problem {
+    let (code, found, view) = match ever {
+        Some(ever) => (Code::Unsatisfiable, ever, View::Idle),
+        None => (Code::InsufficientCapacity, now, View::Now),
+    };
+    let obstacle = Some(Box::new(found.obstacle(model)));
+    Problem { obstacle, ..code.because(found.describe(model, view)) }
+}
+
+fn nearest(
+    model: &Model,
+    key: &CompositionKey,
+    mut spec: Spec,
+    first: &Obstruction,
+) -> Option<Spec> {
+    first.relax(model, &mut spec)?;
+    for _ in 0..RELAXATIONS {
+        spec.devices.retain(|request| request.count > 0);
+        match attempt(model, key, &spec, View::Now) {
+            Ok(_) => return Some(spec).filter(|spec| !spec.devices.is_empty()),
+            Err(next) => next.relax(model, &mut spec)?,
+        }
+    }
+    None
+}
+
+impl Obstruction {
+    /// Gives up as little of the request as gets it past this obstacle.
+    fn relax(&self, model: &Model, spec: &mut Spec) -> Option<()> {
+        match self {
+            Self::Devices { entry, hosts, available, .. } => {
+                let request = &mut spec.devices[*entry];
+                let each = u32::try_from(available / hosts.len()).ok()?;
+                if each > 0 || request.model.take().is_none() {
+                    request.count = each;
+                }
+            }
+            Self::Locality { entry, .. } => spec.devices[*entry].locality = None,
+            Self::Device { device, .. } => {
+                let id = model.device(device).ok()?.id;
+                let is_it = |other: &DeviceRef| model.device(other).is_ok_and(|it| it.id == id);
+                let request = spec.devices.iter_mut().find(|it| it.ids.iter().any(is_it))?;
+                request.ids.retain(|other| !is_it(other));
+                let count = u32::try_from(request.ids.len()).ok()?;
+                let any =
+                    DeviceRequest { count: request.count - count, ids: vec![], ..request.clone() };
+                request.count = count;
+                spec.devices.push(any);
+            }
+            Self::Hosts { available, .. } => {
+                let Hosts::Selected { count, .. } = &mut spec.hosts else { return None };
+                *count = u32::try_from(*available).ok().filter(|count| *count > 0)?;
+            }
+            Self::Host { host, .. } => match &mut spec.hosts {
+                Hosts::Named(names) if names.len() > 1 => names.retain(|name| name != host),
+                Hosts::Named(_) => {
+                    spec.hosts = Hosts::Selected { count: 1, labels: Labels::default() }
+                }
+                Hosts::Selected { .. } => return None,
+            },
+            Self::HostLimit { needed, limit, .. } => {
+                let request = spec.devices.iter_mut().max_by_key(|request| request.count)?;
+                request.count = request.count.saturating_sub(u32::try_from(needed - limit).ok()?);
+                request.ids.truncate(request.count as usize);
+            }
+        }
+        Some(())
+    }
+
+    fn describe(&self, model: &Model, view: View) -> String {
+        match self {
+            Self::Devices { request, hosts, available, .. } => {
+                let needed = count_of(hosts.len() * request.count as usize, request.noun());
+                let who = match hosts.first() {
+                    Some(host) if hosts.len() == 1 => format!("{host} needs {needed}"),
+                    _ => format!("{} hosts need {needed} in all", hosts.len()),
+                };
+                let fabrics = hosts.iter().flat_map(|host| model.adapters(host)).map(|(it, _)| it);
+                let fabrics: BTreeSet<_> = fabrics.collect();
+                let reach = fabrics.into_iter().flat_map(|fabric| model.devices_in(fabric));
+                let reach = reach.filter(|it| it.present && it.id.kind == request.kind).collect();
+                format!("{who}, but {}", shortage(model, request, reach, *available, view))
+            }
+            Self::Locality { request, host, available, .. } => {
+                let area = request.locality.unwrap_or(Locality::Switch);
+                let free = if view == View::Now { " free" } else { "" };
+                format!("{host} needs {request}, but no {area} has more than {available}{free}")
+            }
+            Self::Hosts { hosts, available } => {
+                let able = if view == View::Now { "online and cabled" } else { "known and cabled" };
+                format!("the request is for {hosts}, but {} {able}", only(*available))
+            }
+            Self::HostLimit { host, needed, limit, what } => {
+                let others = if view == View::Now { ", counting what it has now," } else { "" };
+                format!(
+                    "{host} would need {}{others} but its limit is {limit}",
+                    count_of(needed, what)
+                )
+            }
+            Self::Device { why, .. } | Self::Host { why, .. } => why.clone(),
+        }
+    }
+
+    fn obstacle(&self, model: &Model) -> Obstacle {
+        let amounts = |what, requested, available| Obstacle {
+            requested: Some(requested),
+            available: Some(available),
+            ..Obstacle::new(what)
+        };
+        let of = |request: &DeviceRequest, host: Option<&HostName>, amounts| Obstacle {
+            host: host.cloned(),
+            kind: Some(request.kind),
+            model: request.model.as_ref().map(ToString::to_string),
+            ..amounts
+        };
+        match self {
+            Self::Devices { request, hosts, available, .. } => {
+                let requested = hosts.len() * request.count as usize;
+                let host = hosts.first().filter(|_| hosts.len() == 1);
+                of(request, host, amounts(ObstacleKind::Devices, requested, *available))
+            }
+            Self::Locality { request, host, available, .. } => {
+                let requested = request.count as usize;
+                of(request, Some(host), amounts(ObstacleKind::Locality, requested, *available))
+            }
+            Self::Device { device, .. } => Obstacle {
+                device: model.device(device).ok().map(|device| device.id),
+                ..Obstacle::new(ObstacleKind::Device)
+            },
+            Self::Hosts { hosts, available } => {
+                amounts(ObstacleKind::Hosts, hosts.count(), *available)
+            }
+            Self::Host { host, .. } => {
+                Obstacle { host: Some(host.clone()), ..Obstacle::new(ObstacleKind::Host) }
+            }
+            Self::HostLimit { host, needed, limit, .. } => Obstacle {
+                host: Some(host.clone()),
+                ..amounts(ObstacleKind::HostLimit, *needed, *limit)
+            },
+        }
+    }
+}
+
+fn only(count: usize) -> String {
+    match count {
+        0 => "none is".to_owned(),
+        1 => "only 1 is".to_owned(),
+        _ => format!("only {count} are"),
+    }
+}
+
+/// Says how many there are, and where the rest have gone. `reach` is all devices of the kind.
+fn shortage(
+    model: &Model,
+    request: &DeviceRequest,
+    reach: Vec<&Device>,
+    available: usize,
+    view: View,
+) -> String {
+    let (suitable, others): (Vec<_>, Vec<_>) = reach.into_iter().partition(|it| suits(request, it));
+    let mut notes = Vec::new();
+    if view == View::Now {
+        for (state, devices) in group_by(&suitable, |device| model.standing(device).0) {
+            let reason = model.standing(devices[0]).1.map(|why| format!(": {why}"));
+            if state != DeviceState::Free {
+                notes.push(format!("{} {state}{}", devices.len(), reason.unwrap_or_default()));
+            }
+        }
+    } else if suitable.len() > available {
+        notes.push("the request's other entries take the rest".to_owned());
+    } else if !others.is_empty() {
+        let models = group_by(others, |device| device.model.clone());
+        let models = models.iter().map(|(name, devices)| format!("{} {name}", devices.len()));
+        notes.push(format!("the others are {}", list(models)));
+    }
+    let state = if view == View::Now { "available" } else { "within reach" };
+    let notes = if notes.is_empty() { String::new() } else { format!(" ({})", notes.join("; ")) };
+    format!("{} {state}{notes}", only(available))
+}

@@ -1,0 +1,163 @@
+//! The model as the REST API shows it. Lists are lazy and start after a cursor, so a page costs
+//! what it holds.
+
+mod composition;
+
+use std::ops::Bound;
+
+use laneyard_api::agent::{AgentId, Binding};
+use laneyard_api::rest::{self, AgentState, AgentStatus};
+use laneyard_api::{DeviceId, FabricName, HostName, Slot, TenantName, TokenName};
+
+pub use self::composition::{Outcome, composition, compositions, outcome};
+use crate::model::Model;
+use crate::model::records::{Device, Fabric, Host, Tenant, Token};
+
+fn after<K>(cursor: Option<K>) -> (Bound<K>, Bound<K>) {
+    (cursor.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded)
+}
+
+pub fn devices(model: &Model, cursor: Option<DeviceId>) -> impl Iterator<Item = &Device> {
+    model.devices.range(after(cursor)).map(|(_, device)| &**device)
+}
+
+/// With a tenant, other tenants' names are left out.
+pub fn device(model: &Model, device: &Device, seen_by: Option<&TenantName>) -> rest::Device {
+    let (state, reason) = model.standing(device);
+    let allocation = model.allocation(device.id);
+    let owner = (allocation.map(|allocation| allocation.composition()))
+        .filter(|owner| seen_by.is_none_or(|tenant| *tenant == owner.tenant));
+    let host = match (model.claim(device.id), allocation, model.binding(device)) {
+        (Some(claim), ..) => Some(&claim.host),
+        (None, Some(allocation), _) => allocation.goal.host(),
+        (None, None, Some(Binding::Bound { upstream, .. })) if device.present => {
+            model.host_at(&device.place.fabric, upstream)
+        }
+        _ => None,
+    };
+    let neighbours = model.devices_at(&device.place.fabric_port());
+    let neighbours = neighbours.filter(|it| it.present && device.present && it.id != device.id);
+    rest::Device {
+        id: device.id,
+        kind: device.id.kind,
+        vendor: device.vendor.clone(),
+        model: device.model.clone(),
+        state: state.into(),
+        reason,
+        fabric: device.place.fabric.clone(),
+        chassis: device.place.chassis.clone(),
+        slot: device.place.slot,
+        switch: device.place.port.switch.clone(),
+        port: device.place.port.clone(),
+        shares_port_with: neighbours.map(|neighbour| neighbour.id).collect(),
+        hosts: host.into_iter().cloned().collect(),
+        tenant: owner.map(|owner| owner.tenant.clone()),
+        composition: owner.map(|owner| owner.name.clone()),
+        pci_id: device.pci_id,
+        serial: device.serial.clone(),
+        uuid: device.uuid.clone(),
+        size_bytes: device.size_bytes,
+        bars_bytes: device.bars.clone(),
+    }
+}
+
+fn agent_status(model: &Model, agent: &AgentId) -> AgentStatus {
+    let session = model.observed.sessions.get(agent);
+    let state = match session {
+        Some(session) if session.problem().is_some() => AgentState::Impaired,
+        Some(session) if session.report.is_some() => AgentState::Online,
+        _ if model.is_enrolled(agent) => AgentState::Offline,
+        _ => AgentState::Unenrolled,
+    };
+    AgentStatus {
+        state: state.into(),
+        problem: session.and_then(|session| session.problem()).map(str::to_owned),
+        version: session.map(|session| session.version.clone()),
+    }
+}
+
+pub fn hosts(model: &Model, cursor: Option<HostName>) -> impl Iterator<Item = &Host> {
+    model.hosts.range(after(cursor)).map(|(_, host)| &**host)
+}
+
+pub fn host(model: &Model, Host { name, facts }: &Host, tenant: &TenantName) -> rest::Host {
+    let (agent, facts) = (AgentId::Host(name.clone()), facts.as_ref());
+    let adapters = model.adapters(name).into_iter().map(|(fabric, adapter)| rest::HostAdapter {
+        fabric: fabric.clone(),
+        port: adapter.port.clone(),
+        hotplug_ports: adapter.hotplug_ports,
+    });
+    let compositions = model.compositions_on(name).filter(|key| key.tenant == *tenant);
+    rest::Host {
+        name: name.clone(),
+        agent: agent_status(model, &agent),
+        labels: facts.map(|facts| facts.labels.clone()).unwrap_or_default(),
+        adapters: adapters.collect(),
+        devices: model.claims_at(&agent).map(|claim| claim.device()).collect(),
+        compositions: compositions.map(|key| key.name.clone()).collect(),
+        kernel: facts.and_then(|facts| facts.kernel.clone()),
+        hot_plug: facts.map(|facts| facts.hot_plug),
+        max_devices: facts.and_then(|facts| facts.max_devices),
+        ports: facts.map(|facts| facts.ports.clone()).unwrap_or_default(),
+    }
+}
+
+pub fn fabrics(model: &Model, cursor: Option<FabricName>) -> impl Iterator<Item = &Fabric> {
+    model.fabrics.range(after(cursor)).map(|(_, fabric)| &**fabric)
+}
+
+pub fn fabric(model: &Model, fabric: &Fabric) -> rest::Fabric {
+    let inventory = fabric.inventory.clone().unwrap_or_default();
+    let slot = |Slot { number, port, .. }| {
+        let devices = model.devices_at(&(fabric.name.clone(), port.clone()));
+        let devices = devices.filter(|device| device.present).map(|device| device.id).collect();
+        rest::FabricSlot { number, port, devices }
+    };
+    let chassis = inventory.chassis.into_iter().map(|chassis| rest::FabricChassis {
+        name: chassis.name,
+        slots: chassis.slots.into_iter().map(slot).collect(),
+    });
+    rest::Fabric {
+        name: fabric.name.clone(),
+        adopted: fabric.adopted,
+        agent: agent_status(model, &AgentId::Fabric(fabric.name.clone())),
+        driver: fabric.inventory.is_some().then_some(inventory.driver),
+        switches: inventory.switches,
+        links: inventory.links,
+        chassis: chassis.collect(),
+        adapters: inventory.adapters,
+    }
+}
+
+pub fn adoption(model: &Model, adopted: &Fabric) -> rest::Adoption {
+    let devices = model.devices_in(&adopted.name).filter(|device| device.present);
+    let devices = devices.map(|it| device(model, it, None)).collect();
+    rest::Adoption { fabric: fabric(model, adopted), devices }
+}
+
+pub fn tenants(model: &Model, cursor: Option<TenantName>) -> impl Iterator<Item = &Tenant> {
+    model.tenants.range(after(cursor)).map(|(_, tenant)| &**tenant)
+}
+
+pub fn tenant(tenant: &Tenant) -> rest::Tenant {
+    rest::Tenant { name: tenant.name.clone(), created_at: tenant.created_at }
+}
+
+pub fn tokens<'a>(
+    model: &'a Model,
+    tenant: &'a TenantName,
+    cursor: Option<TokenName>,
+) -> impl Iterator<Item = &'a Token> {
+    let from = model.tokens.range(after(cursor.map(|name| (tenant.clone(), name))));
+    from.map(|(_, token)| &**token).filter(move |token| token.tenant == *tenant)
+}
+
+pub fn token(token: &Token) -> rest::Token {
+    rest::Token {
+        name: token.name.clone(),
+        tenant: token.tenant.clone(),
+        role: token.role.into(),
+        created_at: token.created_at,
+        token: None,
+    }
+}

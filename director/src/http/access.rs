@@ -1,0 +1,162 @@
+//! Routes for tenants, tokens and enrolment.
+
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::StatusCode;
+use jiff::Timestamp;
+use laneyard_api::agent::{AgentId, EnrolmentToken};
+use laneyard_api::limits::ENROLMENT_LIFE;
+use laneyard_api::rest::{Enrolment, EnrolmentRequest, Page, Role, Tenant, Token, TokenRequest};
+use laneyard_api::{Code, Fingerprint, Period, TenantName, TokenName};
+use laneyard_core::{Action, Model, view};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::auth::{Admin, Caller};
+use super::extract::{Conditions, Document, Nothing, Paging, Path, Query, invalid};
+use super::{App, Reply, refuse};
+use crate::secret;
+
+const USUAL_ENROLMENT_LIFE: Duration = Duration::from_secs(24 * 3600);
+
+pub(super) fn routes() -> OpenApiRouter<App> {
+    OpenApiRouter::new()
+        .routes(routes!(whoami))
+        .routes(routes!(list_tenants))
+        .routes(routes!(get_tenant, put_tenant))
+        .routes(routes!(list_tokens, create_token))
+        .routes(routes!(revoke_token))
+        .routes(routes!(create_enrolment))
+}
+
+fn token_by_hash(model: &Model, hash: Fingerprint) -> Reply<Token> {
+    let revoked = || refuse(Code::Unauthenticated, "the token has been revoked".into());
+    model.token(hash).map(view::token).ok_or_else(revoked)
+}
+
+/// Show the caller's token
+#[utoipa::path(get, path = "/whoami", tag = "access",
+    responses((status = 200, description = "The token, without its secret.", body = Token)))]
+async fn whoami(State(app): State<App>, caller: Caller, _: Query<Nothing>) -> Reply<Json<Token>> {
+    token_by_hash(&app.writer.snapshot(), caller.token).map(Json)
+}
+
+/// List tenants
+#[utoipa::path(get, path = "/tenants", tag = "access", params(Paging),
+    responses((status = 200, description = "Tenants, by name. A user sees only their own.", body = Page<Tenant>)))]
+async fn list_tenants(
+    State(app): State<App>,
+    caller: Caller,
+    Query(paging): Query<Paging>,
+) -> Reply<Json<Page<Tenant>>> {
+    let model = app.writer.snapshot();
+    let items = view::tenants(&model, paging.cursor()?)
+        .filter(|tenant| caller.confined_to().is_none_or(|own| *own == tenant.name))
+        .map(view::tenant);
+    Ok(paging.page(items, |tenant| tenant.name.to_string()))
+}
+
+/// Show a tenant
+#[utoipa::path(get, path = "/tenants/{name}", tag = "access", params(("name" = TenantName, Path)),
+    responses((status = 200, description = "The tenant.", body = Tenant)))]
+async fn get_tenant(
+    State(app): State<App>,
+    caller: Caller,
+    Path(name): Path<TenantName>,
+    _: Query<Nothing>,
+) -> Reply<Json<Tenant>> {
+    if let Some(own) = caller.confined_to().filter(|own| **own != name) {
+        return Err(refuse(Code::Forbidden, format!("this request is only for tenant {own}")));
+    }
+    Ok(Json(view::tenant(app.writer.snapshot().tenant(&name)?)))
+}
+
+/// Create a tenant
+///
+/// For administrators. Repeatable, and honours `If-None-Match: *`.
+#[utoipa::path(put, path = "/tenants/{name}", tag = "access", params(("name" = TenantName, Path)),
+    responses((status = 200, description = "The tenant.", body = Tenant)))]
+async fn put_tenant(
+    State(app): State<App>,
+    Admin(caller): Admin,
+    Path(name): Path<TenantName>,
+    Conditions(only_if): Conditions,
+    _: Query<Nothing>,
+) -> Reply<Json<Tenant>> {
+    let model =
+        app.act(&caller, Action::CreateTenant { name: name.clone(), only_if }, false).await?;
+    Ok(Json(view::tenant(model.tenant(&name)?)))
+}
+
+/// List tokens
+///
+/// For administrators.
+#[utoipa::path(get, path = "/tokens", tag = "access", params(Paging),
+    responses((status = 200, description = "The tenant's tokens, without secrets.", body = Page<Token>)))]
+async fn list_tokens(
+    State(app): State<App>,
+    Admin(caller): Admin,
+    Query(paging): Query<Paging>,
+) -> Reply<Json<Page<Token>>> {
+    let model = app.writer.snapshot();
+    let items = view::tokens(&model, &caller.tenant, paging.cursor()?).map(view::token);
+    Ok(paging.page(items, |token| token.name.to_string()))
+}
+
+/// Create a token
+///
+/// For administrators. Only its hash is kept, so this reply is the one time that it is shown.
+#[utoipa::path(post, path = "/tokens", tag = "access", request_body = TokenRequest,
+    responses((status = 201, description = "The token, with its secret.", body = Token)))]
+async fn create_token(
+    State(app): State<App>,
+    Admin(caller): Admin,
+    _: Query<Nothing>,
+    Document(TokenRequest { name, role }): Document<TokenRequest>,
+) -> Reply<(StatusCode, Json<Token>)> {
+    let (secret, role) = (secret::token(), role.unwrap_or(Role::User));
+    let hash = Fingerprint::of(&secret);
+    let action = Action::CreateToken { tenant: caller.tenant.clone(), name, role, hash };
+    let token = token_by_hash(&app.act(&caller, action, false).await?, hash)?;
+    Ok((StatusCode::CREATED, Json(Token { token: Some(secret), ..token })))
+}
+
+/// Revoke a token
+///
+/// For administrators.
+#[utoipa::path(delete, path = "/tokens/{name}", tag = "access", params(("name" = TokenName, Path)),
+    responses((status = 204, description = "It no longer works.")))]
+async fn revoke_token(
+    State(app): State<App>,
+    Admin(caller): Admin,
+    Path(name): Path<TokenName>,
+    _: Query<Nothing>,
+) -> Reply<StatusCode> {
+    app.act(&caller, Action::RevokeToken { tenant: caller.tenant.clone(), name }, false).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Make an enrolment token
+///
+/// For administrators. It lets one agent get the certificate for one host or fabric, once. It
+/// replaces any unused token for that name, and using it revokes the certificate before.
+#[utoipa::path(post, path = "/enrolments", tag = "access", request_body = EnrolmentRequest,
+    responses((status = 201, description = "The token for the agent's configuration.", body = Enrolment)))]
+async fn create_enrolment(
+    State(app): State<App>,
+    Admin(caller): Admin,
+    _: Query<Nothing>,
+    Document(EnrolmentRequest { kind, name, valid_for }): Document<EnrolmentRequest>,
+) -> Reply<(StatusCode, Json<Enrolment>)> {
+    let agent = AgentId::new(kind, &name).map_err(invalid)?;
+    let life = valid_for.map_or(USUAL_ENROLMENT_LIFE, |Period(life)| life);
+    if life > ENROLMENT_LIFE {
+        return Err(invalid("`valid_for` is over the limit of 30 days"));
+    }
+    let token = EnrolmentToken { secret: secret::hex(), authority: app.authority.fingerprint() };
+    let (secret, expires_at) = (Fingerprint::of(&token.secret), Timestamp::now() + life);
+    app.act(&caller, Action::Invite { agent, secret, expires_at }, false).await?;
+    Ok((StatusCode::CREATED, Json(Enrolment { kind, name, token: token.to_string(), expires_at })))
+}

@@ -1,0 +1,109 @@
+//! The two routes for agents. Each names whom the agent speaks for, and is refused unless the
+//! token or certificate is that very agent's.
+
+use axum::extract::ws::rejection::WebSocketUpgradeRejection;
+use axum::extract::ws::{Message, WebSocket, WebSocketUpgrade};
+use axum::extract::{FromRequest, Request, State};
+use axum::{Extension, Json};
+use laneyard_api::agent::{
+    AgentId, AgentKind, AgentMessage, CertificateReply, CertificateRequest, DirectorMessage,
+    HEARTBEAT, SILENCE,
+};
+use laneyard_api::limits::AGENT_MESSAGE_BYTES;
+use laneyard_api::{Code, Fingerprint};
+use laneyard_core::{Input, SessionId};
+use tokio::sync::watch;
+use tokio::time::{Instant, interval, timeout};
+
+use super::extract::{Document, Path, invalid};
+use super::{App, Reply, auth, refuse};
+use crate::secret;
+use crate::serve::Peer;
+
+type Failure = Box<dyn std::error::Error + Send + Sync>;
+
+pub(super) async fn enrol(
+    State(app): State<App>,
+    Path((kind, name)): Path<(AgentKind, String)>,
+    request: Request,
+) -> Reply<Json<CertificateReply>> {
+    let (agent, secret) =
+        (AgentId::new(kind, &name).map_err(invalid)?, auth::bearer(request.headers())?);
+    // Looked at here too, so that a stranger's body is never read.
+    app.writer.snapshot().invitation(&agent, secret)?;
+    let Document(CertificateRequest { csr_pem }) = Document::from_request(request, &app).await?;
+    let issued = app.authority.issue(&agent, &csr_pem)?;
+    let (key, certificate) = (issued.key, issued.certificate);
+    app.writer.submit(Input::Enrol { agent, secret, key, certificate }).await?;
+    Ok(Json(CertificateReply { certificate_pem: issued.certificate_pem }))
+}
+
+pub(super) async fn session(
+    State(app): State<App>,
+    Extension(Peer(certificate)): Extension<Peer>,
+    Path((kind, name)): Path<(AgentKind, String)>,
+    upgrade: Result<WebSocketUpgrade, WebSocketUpgradeRejection>,
+) -> Reply {
+    let agent = AgentId::new(kind, &name).map_err(invalid)?;
+    let enrolled = app.writer.snapshot().agent(&agent).and_then(|agent| agent.certificate);
+    let Some(certificate) = certificate.filter(|shown| Some(*shown) == enrolled) else {
+        return Err(refuse(
+            Code::Unauthenticated,
+            format!("this needs the certificate of {agent}"),
+        ));
+    };
+    let upgrade = upgrade.map_err(invalid)?.max_message_size(AGENT_MESSAGE_BYTES);
+    Ok(upgrade.on_upgrade(async move |mut socket| {
+        let session = SessionId(secret::number());
+        if let Err(why) = converse(&app, &mut socket, &agent, session, certificate).await {
+            tracing::debug!("the session of {agent} has ended: {why}");
+            // Both may fail if the agent or the writer has gone, and then nobody is left to tell.
+            let _ = send(&mut socket, &DirectorMessage::Dismissed(why.to_string())).await;
+        }
+        let _ = app.writer.relay(Input::Disconnected { agent, session }, None).await;
+    }))
+}
+
+async fn converse(
+    app: &App,
+    socket: &mut WebSocket,
+    agent: &AgentId,
+    session: SessionId,
+    certificate: Fingerprint,
+) -> Result<(), Failure> {
+    let (outbox, mut orders) = watch::channel(None);
+    let Some(first) = timeout(SILENCE, socket.recv()).await? else { return Ok(()) };
+    let AgentMessage::Hello(hello) = serde_json::from_str(first?.to_text()?)? else {
+        return Err("a session starts with a greeting".into());
+    };
+    let connected = Input::Connected { agent: agent.clone(), session, certificate, hello };
+    app.writer.relay(connected, Some(outbox)).await?;
+
+    let (mut heard, mut beat) = (Instant::now(), interval(HEARTBEAT));
+    loop {
+        tokio::select! {
+            changed = orders.changed() => {
+                changed.map_err(|_| "another session has taken this one's place")?;
+                let orders = orders.borrow_and_update().clone();
+                if let Some(orders) = orders {
+                    send(socket, &orders).await?;
+                }
+            }
+            message = socket.recv() => {
+                let Some(message) = message else { return Ok(()) };
+                if let Message::Text(text) = message? {
+                    let (agent, message) = (agent.clone(), serde_json::from_str(&text)?);
+                    app.writer.relay(Input::Message { agent, session, message }, None).await?;
+                }
+                heard = Instant::now();
+            }
+            _ = beat.tick() => if heard.elapsed() > SILENCE {
+                return Err("the agent has gone silent".into());
+            }
+        }
+    }
+}
+
+async fn send(socket: &mut WebSocket, message: &DirectorMessage) -> Result<(), Failure> {
+    Ok(timeout(SILENCE, socket.send(Message::text(serde_json::to_string(message)?))).await??)
+}

@@ -1,0 +1,98 @@
+//! Who is calling, and in which tenant.
+
+use axum::extract::{FromRequestParts, Request, State};
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, header};
+use axum::middleware::Next;
+use laneyard_api::rest::Role;
+use laneyard_api::{Code, CompositionName, Fingerprint, TenantName};
+use laneyard_core::records::CompositionKey;
+
+use super::extract::{invalid, query_pairs};
+use super::{App, Refusal, Reply, refuse};
+
+#[derive(Clone)]
+pub(super) struct Caller {
+    /// `TENANT/TOKEN`, as the history gives it.
+    pub(super) name: String,
+    pub(super) token: Fingerprint,
+    pub(super) tenant: TenantName,
+    role: Role,
+    named_a_tenant: bool,
+}
+
+/// A caller with an admin token. As an argument, it refuses all others before the body is read.
+pub(super) struct Admin(pub(super) Caller);
+
+impl Caller {
+    pub(super) fn key(&self, name: CompositionName) -> CompositionKey {
+        CompositionKey { tenant: self.tenant.clone(), name }
+    }
+
+    /// The only tenant whose affairs the caller is to see, if it is not to see all.
+    pub(super) fn confined_to(&self) -> Option<&TenantName> {
+        (self.role != Role::Admin || self.named_a_tenant).then_some(&self.tenant)
+    }
+}
+
+pub(super) fn bearer(headers: &HeaderMap) -> Reply<Fingerprint> {
+    let header = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
+    match header.and_then(|value| value.split_once(' ')) {
+        Some((scheme, secret)) if scheme.eq_ignore_ascii_case("bearer") => {
+            Ok(Fingerprint::of(secret.trim()))
+        }
+        _ => Err(refuse(
+            Code::Unauthenticated,
+            "send a token, as `Authorization: Bearer TOKEN`".into(),
+        )),
+    }
+}
+
+pub(super) async fn authenticate(
+    State(app): State<App>,
+    mut request: Request,
+    next: Next,
+) -> Reply {
+    let (hash, model) = (bearer(request.headers())?, app.writer.snapshot());
+    let unknown = || Code::Unauthenticated.because("the token is wrong, or has been revoked");
+    let token = model.token(hash).ok_or_else(unknown)?;
+    let named = query_pairs(request.uri()).find(|(name, _)| name == "tenant");
+    let named =
+        named.map(|(_, tenant)| tenant.parse::<TenantName>()).transpose().map_err(invalid)?;
+    let tenant = named.clone().unwrap_or_else(|| token.tenant.clone());
+    if tenant != token.tenant && token.role != Role::Admin {
+        return Err(refuse(
+            Code::Forbidden,
+            format!("this token is only for tenant {}", token.tenant),
+        ));
+    }
+    model.tenant(&tenant)?;
+    request.extensions_mut().insert(Caller {
+        name: format!("{}/{}", token.tenant, token.name),
+        token: hash,
+        tenant,
+        role: token.role,
+        named_a_tenant: named.is_some(),
+    });
+    Ok(next.run(request).await)
+}
+
+impl FromRequestParts<App> for Caller {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, _: &App) -> Reply<Self> {
+        let caller = parts.extensions.get().cloned();
+        caller.ok_or_else(|| refuse(Code::Unauthenticated, "the token was not checked".into()))
+    }
+}
+
+impl FromRequestParts<App> for Admin {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> Reply<Self> {
+        match Caller::from_request_parts(parts, app).await? {
+            caller if caller.role == Role::Admin => Ok(Self(caller)),
+            _ => Err(refuse(Code::Forbidden, "this needs an admin token".into())),
+        }
+    }
+}

@@ -1,0 +1,303 @@
+//! Routes that compose, resize, move and decompose, and wait for the result.
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use laneyard_api::rest::{Composition, CompositionState, DeviceList, Page};
+use laneyard_api::{Code, CompositionName, HostName, Period, Spec};
+use laneyard_core::records::{self, CompositionKey, Stage};
+use laneyard_core::view::{self, Outcome};
+use laneyard_core::{Action, Model, Precondition};
+use serde::Deserialize;
+use utoipa::IntoParams;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::auth::Caller;
+use super::extract::{self, Both, Conditions, Document, Flag, Paging, Path, Query, deadline};
+use super::{App, Reply, refuse};
+
+pub(super) fn routes() -> OpenApiRouter<App> {
+    OpenApiRouter::new()
+        .routes(routes!(list_compositions))
+        .routes(routes!(get_composition, put_composition, delete_composition))
+        .routes(routes!(release_host))
+        .routes(routes!(move_devices))
+        .routes(routes!(remove_devices))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Filter {
+    state: Option<CompositionState>,
+    host: Option<HostName>,
+    /// `key=value`. May be repeated, and all must match.
+    #[serde(default)]
+    #[param(required = false)]
+    label: Vec<String>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Wait {
+    /// How long to hold the reply while work is in progress: up to an hour.
+    wait: Option<Period>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Change {
+    /// How long to hold the reply while work is in progress: up to an hour.
+    wait: Option<Period>,
+    /// Answer with what would be done, and do nothing.
+    #[param(value_type = Option<bool>)]
+    dry_run: Option<Flag>,
+    /// Accepted; this version erases nothing.
+    #[param(value_type = Option<bool>)]
+    #[expect(dead_code, reason = "a permission that nothing needs yet")]
+    allow_erase: Option<Flag>,
+    /// Accepted; this version restarts no host.
+    #[param(value_type = Option<bool>)]
+    #[expect(dead_code, reason = "a permission that nothing needs yet")]
+    allow_restart: Option<Flag>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Creation {
+    /// With `false`, a composition that exists with another request is refused, not changed.
+    #[param(value_type = Option<bool>)]
+    resize: Option<Flag>,
+    /// Not supported yet: `true` is refused.
+    #[param(value_type = Option<bool>)]
+    queue: Option<Flag>,
+}
+
+impl Change {
+    fn is_dry_run(&self) -> bool {
+        self.dry_run.unwrap_or_default().0
+    }
+}
+
+/// List compositions
+#[utoipa::path(get, path = "/compositions", tag = "compositions", params(Filter, Paging),
+    responses((status = 200, description = "The tenant's compositions, by name.", body = Page<Composition>)))]
+async fn list_compositions(
+    State(app): State<App>,
+    caller: Caller,
+    Query(Both(filter, paging)): Query<Both<Filter, Paging>>,
+) -> Reply<Json<Page<Composition>>> {
+    let (model, labels) = (app.writer.snapshot(), extract::labels(&filter.label)?);
+    let items = view::compositions(&model, &caller.tenant, paging.cursor()?)
+        .filter(|it| filter.state.is_none_or(|state| it.state == state))
+        .filter(|it| filter.host.as_ref().is_none_or(|host| it.shape.hosts.contains(host)))
+        .filter(|it| it.shape.spec.labels.include(&labels))
+        .map(|it| view::composition(&model, it));
+    Ok(paging.page(items, |it| it.name.to_string()))
+}
+
+/// Show a composition
+///
+/// With `wait`, the reply comes once nothing is in progress, whether for better or worse.
+#[utoipa::path(get, path = "/compositions/{name}", tag = "compositions",
+    params(("name" = CompositionName, Path), Wait),
+    responses((status = 200, description = "The composition, with an ETag.", body = Composition)))]
+async fn get_composition(
+    State(app): State<App>,
+    caller: Caller,
+    Path(name): Path<CompositionName>,
+    Query(Wait { wait }): Query<Wait>,
+) -> Reply {
+    let key = caller.key(name);
+    let at_rest =
+        |model: &Model| model.composition(&key).ok().is_none_or(|it| it.stage == Stage::Settled);
+    let model = app.writer.until(deadline(wait)?, at_rest).await;
+    Ok(show(StatusCode::OK, &model, model.composition(&key)?))
+}
+
+/// Create or resize a composition
+///
+/// Repeatable: the same request changes nothing, unless it failed, and then it is tried again.
+/// Honours `If-Match` and `If-None-Match: *`.
+#[utoipa::path(put, path = "/compositions/{name}", tag = "compositions",
+    params(("name" = CompositionName, Path), Change, Creation), request_body = Spec,
+    responses(
+        (status = 200, description = "It is ready, or this was a dry run.", body = Composition),
+        (status = 202, description = "It is accepted and stored, but not ready.", body = Composition)))]
+async fn put_composition(
+    State(app): State<App>,
+    caller: Caller,
+    Path(name): Path<CompositionName>,
+    Query(Both(change, creation)): Query<Both<Change, Creation>>,
+    Conditions(only_if): Conditions,
+    Document(spec): Document<Spec>,
+) -> Reply {
+    if creation.queue.unwrap_or_default().0 {
+        return Err(extract::invalid("`queue` is not supported yet: what does not fit is refused"));
+    }
+    app.warm_up().await;
+    let (key, may_resize) = (caller.key(name), creation.resize.is_none_or(|flag| flag.0));
+    let action = Action::Compose { key: key.clone(), only_if, spec, may_resize };
+    carry_out(&app, &caller, &key, action, &change).await
+}
+
+/// Move devices into a composition
+///
+/// They come from other compositions of the same tenant, with their data, and are never free on
+/// the way. Both specs are rewritten. If a device does not come up, it goes back. Repeatable.
+#[utoipa::path(post, path = "/compositions/{name}/move", tag = "compositions",
+    params(("name" = CompositionName, Path, description = "Where the devices go."), Change),
+    request_body = DeviceList,
+    responses(
+        (status = 200, description = "They are ready there.", body = Composition),
+        (status = 202, description = "They are on their way.", body = Composition)))]
+async fn move_devices(
+    State(app): State<App>,
+    caller: Caller,
+    Path(name): Path<CompositionName>,
+    Query(change): Query<Change>,
+    Conditions(only_if): Conditions,
+    Document(DeviceList { ids }): Document<DeviceList>,
+) -> Reply {
+    app.warm_up().await;
+    let key = caller.key(name);
+    let action = Action::Move { key: key.clone(), only_if, devices: ids };
+    carry_out(&app, &caller, &key, action, &change).await
+}
+
+/// Remove devices from a composition
+///
+/// The spec is rewritten. A device that it does not hold is passed over, so this is repeatable.
+#[utoipa::path(post, path = "/compositions/{name}/remove", tag = "compositions",
+    params(("name" = CompositionName, Path), Change), request_body = DeviceList,
+    responses(
+        (status = 200, description = "They have left.", body = Composition),
+        (status = 202, description = "They are leaving.", body = Composition)))]
+async fn remove_devices(
+    State(app): State<App>,
+    caller: Caller,
+    Path(name): Path<CompositionName>,
+    Query(change): Query<Change>,
+    Conditions(only_if): Conditions,
+    Document(DeviceList { ids }): Document<DeviceList>,
+) -> Reply {
+    let key = caller.key(name);
+    let action = Action::Remove { key: key.clone(), only_if, devices: ids };
+    carry_out(&app, &caller, &key, action, &change).await
+}
+
+async fn carry_out(
+    app: &App,
+    caller: &Caller,
+    key: &CompositionKey,
+    action: Action,
+    change: &Change,
+) -> Reply {
+    let deadline = deadline(change.wait)?;
+    let accepted = app.act(caller, action, change.is_dry_run()).await?;
+    let asked = accepted.composition(key)?;
+    // An error that is there already is from an earlier request, which this one left as it was.
+    if change.is_dry_run() || asked.last_error.is_some() {
+        return Ok(show(StatusCode::OK, &accepted, asked));
+    }
+    fn ours<'a>(
+        model: &'a Model,
+        asked: &records::Composition,
+    ) -> Option<&'a records::Composition> {
+        let found = model.composition(&asked.key).ok();
+        found.filter(|it| it.id == asked.id && it.stage != Stage::Decomposing)
+    }
+    let is_over = |it: &records::Composition| {
+        matches!(view::outcome(it), Outcome::Ready | Outcome::Failed(_))
+    };
+    let model = match change.wait {
+        Some(_) => app.writer.until(deadline, |model| ours(model, asked).is_none_or(is_over)).await,
+        None => accepted.clone(),
+    };
+    let cancelled = || refuse(Code::Conflict, format!("{key} was decomposed before it was ready"));
+    let composition = ours(&model, asked).ok_or_else(cancelled)?;
+    match view::outcome(composition) {
+        Outcome::Ready => Ok(show(StatusCode::OK, &model, composition)),
+        Outcome::InProgress => Ok(show(StatusCode::ACCEPTED, &model, composition)),
+        Outcome::RollingBack(problem) | Outcome::Failed(problem) => Err(problem.clone().into()),
+    }
+}
+
+/// Decompose or cancel a composition
+///
+/// A device that is in use stays until its user lets go. Repeatable, and honours `If-Match`.
+#[utoipa::path(delete, path = "/compositions/{name}", tag = "compositions",
+    params(("name" = CompositionName, Path), Change),
+    responses(
+        (status = 200, description = "This was a dry run.", body = Composition),
+        (status = 202, description = "Its devices are leaving.", body = Composition),
+        (status = 204, description = "It has gone.")))]
+async fn delete_composition(
+    State(app): State<App>,
+    caller: Caller,
+    Path(name): Path<CompositionName>,
+    Query(change): Query<Change>,
+    Conditions(only_if): Conditions,
+) -> Reply {
+    decompose(&app, &caller, name, None, only_if, &change).await
+}
+
+/// Release one host of a composition
+///
+/// The spec is rewritten. Releasing the last host decomposes it. Repeatable.
+#[utoipa::path(delete, path = "/compositions/{name}/hosts/{host}", tag = "compositions",
+    params(("name" = CompositionName, Path), ("host" = HostName, Path), Change),
+    responses(
+        (status = 200, description = "The host's devices have left.", body = Composition),
+        (status = 202, description = "They are leaving.", body = Composition),
+        (status = 204, description = "The whole composition has gone.")))]
+async fn release_host(
+    State(app): State<App>,
+    caller: Caller,
+    Path((name, host)): Path<(CompositionName, HostName)>,
+    Query(change): Query<Change>,
+    Conditions(only_if): Conditions,
+) -> Reply {
+    decompose(&app, &caller, name, Some(host), only_if, &change).await
+}
+
+async fn decompose(
+    app: &App,
+    caller: &Caller,
+    name: CompositionName,
+    host: Option<HostName>,
+    only_if: Precondition,
+    change: &Change,
+) -> Reply {
+    let (key, deadline) = (caller.key(name), deadline(change.wait)?);
+    let action = Action::Decompose { key: key.clone(), only_if, host: host.clone() };
+    let accepted = app.act(caller, action, change.is_dry_run()).await?;
+    let Ok(asked) = accepted.composition(&key) else {
+        return Ok(StatusCode::NO_CONTENT.into_response());
+    };
+    if change.is_dry_run() {
+        return Ok(show(StatusCode::OK, &accepted, asked));
+    }
+    let is_left = |model: &Model, it: &records::Composition| {
+        it.stage == Stage::Decomposing
+            || view::composition(model, it)
+                .claims
+                .iter()
+                .any(|claim| Some(&claim.host) == host.as_ref())
+    };
+    let is_done = |model: &Model| {
+        model.composition(&key).ok().is_none_or(|it| it.id != asked.id || !is_left(model, it))
+    };
+    let model = app.writer.until(deadline, is_done).await;
+    Ok(match model.composition(&key).ok().filter(|it| it.id == asked.id) {
+        Some(it) if is_left(&model, it) => show(StatusCode::ACCEPTED, &model, it),
+        Some(it) => show(StatusCode::OK, &model, it),
+        None => StatusCode::NO_CONTENT.into_response(),
+    })
+}
+
+fn show(status: StatusCode, model: &Model, composition: &records::Composition) -> Response {
+    let etag = [(header::ETAG, format!("\"{}\"", composition.etag))];
+    (status, etag, Json(view::composition(model, composition))).into_response()
+}

@@ -1,0 +1,225 @@
+//! Reading a request's path, query, conditions and body, with problems for whatever is wrong.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+use std::fmt::Display;
+use std::str::FromStr;
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::rejection::PathRejection;
+use axum::extract::{FromRequest, FromRequestParts, Request};
+use axum::http::request::Parts;
+use axum::http::{Uri, header};
+use futures_util::StreamExt;
+use laneyard_api::limits::{DOCUMENT_BYTES, PAGE_ITEMS, WAIT};
+use laneyard_api::rest::Page;
+use laneyard_api::{Code, Invalid, Labels, Number, Period, Problem, did_you_mean, document, list};
+use laneyard_core::Precondition;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer};
+use serde_json::{Map, Value};
+use tokio::time::{Instant, timeout};
+use utoipa::IntoParams;
+use utoipa::openapi::path::{Parameter, ParameterIn};
+
+use super::{App, Refusal, Reply, refuse};
+
+const BODY_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long an oversized body is read and dropped, so that its sender gets to see the refusal.
+const DISCARD_TIMEOUT: Duration = Duration::from_millis(500);
+/// Larger documents are parsed off the threads that serve requests.
+const SMALL_DOCUMENT_BYTES: usize = 4096;
+
+pub(super) fn invalid(why: impl Display) -> Refusal {
+    refuse(Code::InvalidRequest, why.to_string())
+}
+
+pub(super) struct Path<T>(pub(super) T);
+
+impl<T: DeserializeOwned + Send> FromRequestParts<App> for Path<T> {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> Reply<Self> {
+        let path = axum::extract::Path::from_request_parts(parts, app).await;
+        path.map(|path| Self(path.0)).map_err(|error: PathRejection| invalid(error.body_text()))
+    }
+}
+
+pub(super) fn query_pairs(uri: &Uri) -> impl Iterator<Item = (Cow<'_, str>, Cow<'_, str>)> {
+    form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes())
+}
+
+/// Query parameters. One that `T` does not declare is refused: a misspelt `dry_run` must not
+/// compose anything.
+pub(super) struct Query<T>(pub(super) T);
+
+impl<T: DeserializeOwned + IntoParams> FromRequestParts<App> for Query<T> {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, _: &App) -> Reply<Self> {
+        let declared = T::into_params(|| None).into_iter().map(|parameter| parameter.name);
+        let known: BTreeSet<String> = declared.chain(["tenant".to_owned()]).collect();
+        let mut fields = Map::new();
+        for (name, value) in query_pairs(&parts.uri) {
+            if !known.contains(&*name) {
+                let hint = match did_you_mean(&name, known.iter().map(String::as_str)) {
+                    hint if hint.is_empty() => format!("; this route takes {}", list(&known)),
+                    hint => hint,
+                };
+                return Err(invalid(format!("unknown parameter `{}`{hint}", name.escape_debug())));
+            }
+            match fields.get_mut(&*name) {
+                Some(Value::Array(labels)) => labels.push(value.into()),
+                Some(_) => return Err(invalid(format!("the parameter `{name}` appears twice"))),
+                None if name == "label" => drop(fields.insert(name.into(), vec![value].into())),
+                None => drop(fields.insert(name.into(), value.into())),
+            }
+        }
+        serde_json::from_value(fields.into()).map(Self).map_err(invalid)
+    }
+}
+
+/// For routes that take nothing but `tenant`.
+#[derive(Deserialize, IntoParams)]
+pub(super) struct Nothing {}
+
+/// A boolean parameter. Its name alone means true.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Flag(pub(super) bool);
+
+impl FromStr for Flag {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        match text.to_ascii_lowercase().as_str() {
+            "" | "true" | "1" | "yes" => Ok(Self(true)),
+            "false" | "0" | "no" => Ok(Self(false)),
+            _ => Err(Invalid(format!("`{}` is neither true nor false", text.escape_debug()))),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Flag {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        document::parsed(input)
+    }
+}
+
+pub(super) fn labels(pairs: &[String]) -> Reply<Labels> {
+    let mut labels = Labels::default();
+    pairs.iter().try_for_each(|pair| labels.insert_pair(pair)).map_err(invalid)?;
+    Ok(labels)
+}
+
+pub(super) fn deadline(wait: Option<Period>) -> Reply<Instant> {
+    match wait.unwrap_or_default() {
+        Period(wait) if wait <= WAIT => Ok(Instant::now() + wait),
+        _ => Err(invalid(format!("`wait` is over the limit of {}", Period(WAIT)))),
+    }
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct Paging {
+    /// The most items to return: 1 to 1,000, and 1,000 by default.
+    #[param(value_type = Option<u32>)]
+    limit: Option<Number<1, PAGE_ITEMS>>,
+    /// The `next` of the page before.
+    cursor: Option<String>,
+}
+
+impl Paging {
+    pub(super) fn limit(&self) -> u32 {
+        self.limit.map_or(PAGE_ITEMS, Number::get)
+    }
+
+    pub(super) fn cursor<K: FromStr>(&self) -> Reply<Option<K>> {
+        let cursor = self.cursor.as_deref().filter(|cursor| !cursor.is_empty());
+        cursor.map(str::parse).transpose().map_err(|_| invalid("the cursor is not from this list"))
+    }
+
+    /// `items` start after the cursor. A cursor is a key, so it outlives the item that it names.
+    pub(super) fn page<T>(
+        &self,
+        items: impl Iterator<Item = T>,
+        key: fn(&T) -> String,
+    ) -> Json<Page<T>> {
+        let mut rest = items;
+        let items: Vec<T> = rest.by_ref().take(self.limit() as usize).collect();
+        let next = rest.next().and(items.last()).map(key);
+        Json(Page { items, next })
+    }
+}
+
+/// Two sets of parameters on one route.
+pub(super) struct Both<A, B>(pub(super) A, pub(super) B);
+
+impl<'de, A: DeserializeOwned, B: DeserializeOwned> Deserialize<'de> for Both<A, B> {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        let fields = Value::deserialize(input)?;
+        let both = A::deserialize(&fields).and_then(|a| Ok(Self(a, B::deserialize(&fields)?)));
+        both.map_err(serde::de::Error::custom)
+    }
+}
+
+impl<A: IntoParams, B: IntoParams> IntoParams for Both<A, B> {
+    fn into_params(place: impl Fn() -> Option<ParameterIn>) -> Vec<Parameter> {
+        [A::into_params(&place), B::into_params(&place)].concat()
+    }
+}
+
+pub(super) struct Conditions(pub(super) Precondition);
+
+impl FromRequestParts<App> for Conditions {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, _: &App) -> Reply<Self> {
+        let tags = |name| -> Vec<String> {
+            let lines = parts.headers.get_all(name).iter();
+            let lines = lines.map(|line| String::from_utf8_lossy(line.as_bytes()).into_owned());
+            let tags = lines.collect::<Vec<_>>().join(",");
+            let tags = tags.split(',').filter(|_| !tags.is_empty());
+            tags.map(|tag| tag.trim().trim_matches('"').to_owned()).collect()
+        };
+        let absent = match &tags(header::IF_NONE_MATCH)[..] {
+            [] => false,
+            [any] if any == "*" => true,
+            _ => return Err(invalid("on a write, If-None-Match can only be `*`")),
+        };
+        let matches = parts.headers.contains_key(header::IF_MATCH).then(|| tags(header::IF_MATCH));
+        Ok(Self(Precondition { matches, absent }))
+    }
+}
+
+/// A body in JSON or YAML, whatever its content type says.
+pub(super) struct Document<T>(pub(super) T);
+
+impl<T: DeserializeOwned + Send + 'static> FromRequest<App> for Document<T> {
+    type Rejection = Refusal;
+
+    async fn from_request(request: Request, _: &App) -> Reply<Self> {
+        let bytes = timeout(BODY_TIMEOUT, body_of(request)).await;
+        let bytes = bytes.map_err(|_| invalid("the body took too long to arrive"))??;
+        let read = if bytes.len() <= SMALL_DOCUMENT_BYTES {
+            document::read(&bytes)
+        } else {
+            let read = tokio::task::spawn_blocking(move || document::read(&bytes)).await;
+            read.map_err(|error| Code::Internal.because(error.to_string()))?
+        };
+        Ok(Self(read.map_err(Problem::from)?))
+    }
+}
+
+async fn body_of(request: Request) -> Reply<Vec<u8>> {
+    let declared = request.headers().get(header::CONTENT_LENGTH);
+    let declared = declared.and_then(|length| length.to_str().ok()?.parse().ok()).unwrap_or(0);
+    let (mut chunks, mut bytes) = (request.into_body().into_data_stream(), Vec::new());
+    while bytes.len().max(declared) <= DOCUMENT_BYTES {
+        let Some(chunk) = chunks.next().await else { return Ok(bytes) };
+        bytes.extend_from_slice(&chunk.map_err(invalid)?);
+    }
+    let _ =
+        timeout(DISCARD_TIMEOUT, async { while let Some(Ok(_)) = chunks.next().await {} }).await;
+    Err(refuse(Code::TooLarge, "the body is larger than the limit of 1 MiB".into()))
+}

@@ -1,0 +1,195 @@
+//! Routes for devices, hosts and fabrics.
+
+use axum::Json;
+use axum::extract::State;
+use laneyard_api::rest::{Adoption, CheckReport, Device, DeviceState, Fabric, Host, Page};
+use laneyard_api::{
+    ChassisName, CompositionName, DeviceRef, FabricName, HostName, Kind, ModelQuery,
+};
+use laneyard_core::{Action, view};
+use serde::Deserialize;
+use utoipa::IntoParams;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::auth::{Admin, Caller};
+use super::extract::{self, Both, Flag, Nothing, Paging, Path, Query};
+use super::{App, Reply};
+
+pub(super) fn routes() -> OpenApiRouter<App> {
+    OpenApiRouter::new()
+        .routes(routes!(list_devices))
+        .routes(routes!(get_device))
+        .routes(routes!(admit_device))
+        .routes(routes!(list_hosts))
+        .routes(routes!(get_host))
+        .routes(routes!(list_fabrics))
+        .routes(routes!(get_fabric))
+        .routes(routes!(adopt_fabric))
+        .routes(routes!(check))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct DeviceFilter {
+    kind: Option<Kind>,
+    state: Option<DeviceState>,
+    model: Option<ModelQuery>,
+    host: Option<HostName>,
+    fabric: Option<FabricName>,
+    chassis: Option<ChassisName>,
+    composition: Option<CompositionName>,
+}
+
+impl DeviceFilter {
+    fn admits(&self, device: &Device) -> bool {
+        self.kind.is_none_or(|kind| device.kind == kind)
+            && self.state.is_none_or(|state| device.state.is(state))
+            && self
+                .model
+                .as_ref()
+                .is_none_or(|it| it.matches(device.vendor.as_deref(), &device.model))
+            && self.host.as_ref().is_none_or(|host| device.hosts.contains(host))
+            && self.fabric.as_ref().is_none_or(|fabric| device.fabric == *fabric)
+            && self.chassis.as_ref().is_none_or(|chassis| device.chassis == *chassis)
+            && (self.composition.is_none() || device.composition == self.composition)
+    }
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct HostFilter {
+    /// `key=value`. May be repeated, and all must match.
+    #[serde(default)]
+    #[param(required = false)]
+    label: Vec<String>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct DryRun {
+    /// Answer with what would be done, and do nothing.
+    #[param(value_type = Option<bool>)]
+    dry_run: Option<Flag>,
+}
+
+/// List devices
+#[utoipa::path(get, path = "/devices", tag = "inventory", params(DeviceFilter, Paging),
+    responses((status = 200, description = "Devices, by kind and number.", body = Page<Device>)))]
+async fn list_devices(
+    State(app): State<App>,
+    caller: Caller,
+    Query(Both(filter, paging)): Query<Both<DeviceFilter, Paging>>,
+) -> Reply<Json<Page<Device>>> {
+    let model = app.writer.snapshot();
+    let items = view::devices(&model, paging.cursor()?)
+        .map(|device| view::device(&model, device, caller.confined_to()))
+        .filter(|device| filter.admits(device));
+    Ok(paging.page(items, |device| device.id.to_string()))
+}
+
+/// Show a device
+#[utoipa::path(get, path = "/devices/{id}", tag = "inventory", params(("id" = DeviceRef, Path)),
+    responses((status = 200, description = "The device.", body = Device)))]
+async fn get_device(
+    State(app): State<App>,
+    caller: Caller,
+    Path(id): Path<DeviceRef>,
+    _: Query<Nothing>,
+) -> Reply<Json<Device>> {
+    let model = app.writer.snapshot();
+    Ok(Json(view::device(&model, model.device(&id)?, caller.confined_to())))
+}
+
+/// End a device's quarantine
+///
+/// For administrators. Whatever data it holds goes to its next user.
+#[utoipa::path(post, path = "/devices/{id}/admit", tag = "inventory", params(("id" = DeviceRef, Path)),
+    responses((status = 200, description = "The device.", body = Device)))]
+async fn admit_device(
+    State(app): State<App>,
+    Admin(caller): Admin,
+    Path(id): Path<DeviceRef>,
+    _: Query<Nothing>,
+) -> Reply<Json<Device>> {
+    let model = app.act(&caller, Action::Admit(id.clone()), false).await?;
+    Ok(Json(view::device(&model, model.device(&id)?, None)))
+}
+
+/// List hosts
+#[utoipa::path(get, path = "/hosts", tag = "inventory", params(HostFilter, Paging),
+    responses((status = 200, description = "Hosts, by name.", body = Page<Host>)))]
+async fn list_hosts(
+    State(app): State<App>,
+    caller: Caller,
+    Query(Both(filter, paging)): Query<Both<HostFilter, Paging>>,
+) -> Reply<Json<Page<Host>>> {
+    let (model, labels) = (app.writer.snapshot(), extract::labels(&filter.label)?);
+    let items = view::hosts(&model, paging.cursor()?)
+        .map(|host| view::host(&model, host, &caller.tenant))
+        .filter(|host| host.labels.include(&labels));
+    Ok(paging.page(items, |host| host.name.to_string()))
+}
+
+/// Show a host
+#[utoipa::path(get, path = "/hosts/{name}", tag = "inventory", params(("name" = HostName, Path)),
+    responses((status = 200, description = "The host.", body = Host)))]
+async fn get_host(
+    State(app): State<App>,
+    caller: Caller,
+    Path(name): Path<HostName>,
+    _: Query<Nothing>,
+) -> Reply<Json<Host>> {
+    let model = app.writer.snapshot();
+    Ok(Json(view::host(&model, model.host(&name)?, &caller.tenant)))
+}
+
+/// List fabrics
+#[utoipa::path(get, path = "/fabrics", tag = "inventory", params(Paging),
+    responses((status = 200, description = "Fabrics, by name.", body = Page<Fabric>)))]
+async fn list_fabrics(
+    State(app): State<App>,
+    Query(paging): Query<Paging>,
+) -> Reply<Json<Page<Fabric>>> {
+    let model = app.writer.snapshot();
+    let items = view::fabrics(&model, paging.cursor()?).map(|fabric| view::fabric(&model, fabric));
+    Ok(paging.page(items, |fabric| fabric.name.to_string()))
+}
+
+/// Show a fabric
+#[utoipa::path(get, path = "/fabrics/{name}", tag = "inventory", params(("name" = FabricName, Path)),
+    responses((status = 200, description = "The fabric.", body = Fabric)))]
+async fn get_fabric(
+    State(app): State<App>,
+    Path(name): Path<FabricName>,
+    _: Query<Nothing>,
+) -> Reply<Json<Fabric>> {
+    let model = app.writer.snapshot();
+    Ok(Json(view::fabric(&model, model.fabric(&name)?)))
+}
+
+/// Adopt a fabric
+///
+/// For administrators. Its unbound devices join the pool; what is bound stays bound, as `foreign`.
+#[utoipa::path(post, path = "/fabrics/{name}/adopt", tag = "inventory",
+    params(("name" = FabricName, Path), DryRun),
+    responses((status = 200, description = "The fabric and its devices afterwards.", body = Adoption)))]
+async fn adopt_fabric(
+    State(app): State<App>,
+    Admin(caller): Admin,
+    Path(name): Path<FabricName>,
+    Query(DryRun { dry_run }): Query<DryRun>,
+) -> Reply<Json<Adoption>> {
+    let model =
+        app.act(&caller, Action::Adopt(name.clone()), dry_run.unwrap_or_default().0).await?;
+    Ok(Json(view::adoption(&model, model.fabric(&name)?)))
+}
+
+/// Check the director's records
+///
+/// For administrators. Runs the checker over the whole model.
+#[utoipa::path(get, path = "/check", tag = "inventory",
+    responses((status = 200, description = "What is wrong: normally nothing.", body = CheckReport)))]
+async fn check(State(app): State<App>, _: Admin, _: Query<Nothing>) -> Json<CheckReport> {
+    Json(CheckReport { violations: laneyard_core::check(&app.writer.snapshot()) })
+}

@@ -1,0 +1,144 @@
+//! The REST API. Handlers read the snapshot or record intent; they decide nothing.
+
+mod access;
+mod agents;
+mod auth;
+mod compositions;
+mod events;
+mod extract;
+mod inventory;
+mod openapi;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::State;
+use axum::http::{HeaderValue, StatusCode, Uri, header};
+use axum::response::{IntoResponse, Redirect, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router, middleware};
+use laneyard_api::{Code, Problem};
+use laneyard_core::{Action, Input, Model, step};
+use serde_json::{Value, json};
+use tokio::time::Instant;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_swagger_ui::SwaggerUi;
+
+use self::auth::Caller;
+pub use self::openapi::openapi;
+use crate::authority::Authority;
+use crate::store::{History, StoreError};
+use crate::writer::Handle;
+
+/// How long after a start requests wait for agents to reconnect, rather than find nothing free.
+const WARM_UP: Duration = Duration::from_secs(5);
+
+#[derive(Clone)]
+pub(crate) struct App {
+    pub(crate) writer: Handle,
+    pub(crate) authority: Arc<Authority>,
+    history: History,
+    warm_at: Instant,
+}
+
+impl App {
+    pub(crate) fn new(writer: Handle, history: History, authority: Arc<Authority>) -> Self {
+        Self { writer, authority, history, warm_at: Instant::now() + WARM_UP }
+    }
+
+    async fn warm_up(&self) {
+        if Instant::now() < self.warm_at {
+            self.writer.until(self.warm_at, |model| !model.awaits_agents()).await;
+        }
+    }
+
+    /// Returns the model as the action leaves it, or as it would.
+    async fn act(&self, caller: &Caller, action: Action, dry_run: bool) -> Reply<Model> {
+        let input = Input::Request { actor: caller.name.clone(), action };
+        if dry_run {
+            return Ok(step(&self.writer.snapshot(), input, jiff::Timestamp::now())?.model);
+        }
+        Ok(self.writer.submit(input).await?)
+    }
+}
+
+/// A problem on its way to the caller.
+struct Refusal(Box<Problem>);
+
+type Reply<T = Response> = Result<T, Refusal>;
+
+impl From<Problem> for Refusal {
+    fn from(problem: Problem) -> Self {
+        Self(Box::new(problem))
+    }
+}
+
+impl From<StoreError> for Refusal {
+    fn from(error: StoreError) -> Self {
+        tracing::error!("{error}");
+        Code::Unavailable.because("the director cannot read its database").into()
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        let status =
+            StatusCode::from_u16(self.0.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        let kind = [(header::CONTENT_TYPE, "application/problem+json")];
+        let mut response = (status, kind, Json(self.0)).into_response();
+        let (name, value) = match status {
+            StatusCode::UNAUTHORIZED => (header::WWW_AUTHENTICATE, "Bearer"),
+            StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => {
+                (header::RETRY_AFTER, "1")
+            }
+            _ => return response,
+        };
+        response.headers_mut().insert(name, HeaderValue::from_static(value));
+        response
+    }
+}
+
+/// Every route that takes a token.
+fn api() -> OpenApiRouter<App> {
+    (OpenApiRouter::new().merge(compositions::routes()))
+        .merge(inventory::routes())
+        .merge(events::routes())
+        .merge(access::routes())
+}
+
+pub(crate) fn router(app: App) -> Router {
+    // The check wraps the whole API, its fallbacks included, so that no route can forget it.
+    let guarded = Router::from(api())
+        .fallback(async |uri: Uri| {
+            refuse(Code::NotFound, format!("there is no route {}", uri.path()))
+        })
+        .method_not_allowed_fallback(async || refuse(Code::MethodNotAllowed, "see /docs".into()))
+        .layer(middleware::from_fn_with_state(app.clone(), auth::authenticate));
+    let description = Arc::new(openapi());
+    let open = Router::new()
+        .route("/openapi.json", get(async move || Json(description).into_response()))
+        .route("/healthz", get(async || Json(json!({"status": "ok"}))))
+        .route("/readyz", get(ready));
+    let docs = utoipa_swagger_ui::Config::from("/openapi.json").validator_url("none");
+    Router::new()
+        .nest("/api/v1", guarded.merge(open.clone()))
+        .merge(open)
+        .route("/", get(async || Redirect::temporary("/docs/")))
+        .merge(SwaggerUi::new("/docs").config(docs))
+        .route("/agent/{kind}/{name}/enrol", post(agents::enrol))
+        .route("/agent/{kind}/{name}/session", get(agents::session))
+        .fallback(async || refuse(Code::NotFound, "the API is under /api/v1; see /docs".into()))
+        .with_state(app)
+}
+
+fn refuse(code: Code, detail: String) -> Refusal {
+    code.because(detail).into()
+}
+
+async fn ready(State(app): State<App>) -> Reply<Json<Value>> {
+    app.writer.can_write()?;
+    if Instant::now() < app.warm_at && app.writer.snapshot().awaits_agents() {
+        return Err(refuse(Code::Unavailable, "the agents are still reconnecting".into()));
+    }
+    Ok(Json(json!({"status": "ready"})))
+}

@@ -1,0 +1,215 @@
+//! The one task that changes the model. It takes whatever inputs are queued, steps through them
+//! and commits once. Rule 1: no reply, refusal, snapshot or order leaves before that commit.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use laneyard_api::agent::{AgentId, DirectorMessage};
+use laneyard_api::{Code, Problem, TermId};
+use laneyard_core::{Input, Model, SessionId, check, desired, step};
+use tokio::sync::mpsc::error::TrySendError;
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::{Instant, interval, timeout_at};
+
+use crate::store::{Store, StoreError};
+use crate::{Error, secret};
+
+const QUEUE: usize = 4096;
+const BATCH: usize = 256;
+const TICK: Duration = Duration::from_secs(1);
+
+/// Holds only the newest state for an agent. Dropping it ends the session.
+pub(crate) type Outbox = watch::Sender<Option<DirectorMessage>>;
+
+struct Job {
+    input: Input,
+    /// Comes with `Input::Connected`.
+    outbox: Option<Outbox>,
+    reply: oneshot::Sender<Result<Model, Problem>>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Handle {
+    queue: mpsc::Sender<Job>,
+    snapshots: watch::Receiver<Model>,
+    can_write: watch::Receiver<bool>,
+}
+
+pub(crate) struct Writer {
+    store: Store,
+    model: Model,
+    queue: mpsc::Receiver<Job>,
+    snapshots: watch::Sender<Model>,
+    can_write: watch::Sender<bool>,
+    outboxes: BTreeMap<AgentId, (SessionId, Outbox)>,
+}
+
+fn unavailable() -> Problem {
+    Code::Unavailable.because("the director cannot write to its database; repeat the request later")
+}
+
+impl Handle {
+    pub(crate) fn snapshot(&self) -> Model {
+        self.snapshots.borrow().clone()
+    }
+
+    pub(crate) fn can_write(&self) -> Result<(), Problem> {
+        if *self.can_write.borrow() { Ok(()) } else { Err(unavailable()) }
+    }
+
+    /// The first snapshot that satisfies `done`, or the latest at the deadline.
+    pub(crate) async fn until(&self, deadline: Instant, done: impl Fn(&Model) -> bool) -> Model {
+        let mut snapshots = self.snapshots.clone();
+        let _ = timeout_at(deadline, async {
+            // Judged on a copy, because the writer cannot publish while a snapshot is borrowed.
+            while !done(&{ snapshots.borrow_and_update().clone() }) {
+                snapshots.changed().await.ok()?;
+            }
+            Some(())
+        })
+        .await;
+        self.snapshot()
+    }
+
+    /// Returns the model as this input left it, once that is stored. A full queue is a refusal.
+    pub(crate) async fn submit(&self, input: Input) -> Result<Model, Problem> {
+        let (reply, result) = oneshot::channel();
+        if let Err(TrySendError::Full(_)) = self.queue.try_send(Job { input, outbox: None, reply })
+        {
+            return Err(Code::Overloaded.because(format!("{QUEUE} changes are waiting already")));
+        }
+        result.await.unwrap_or_else(|_| Err(unavailable()))
+    }
+
+    /// For agents, which wait for room: their reports are what empties the queue of work.
+    pub(crate) async fn relay(
+        &self,
+        input: Input,
+        outbox: Option<Outbox>,
+    ) -> Result<Model, Problem> {
+        let (reply, result) = oneshot::channel();
+        self.queue.send(Job { input, outbox, reply }).await.map_err(|_| unavailable())?;
+        result.await.unwrap_or_else(|_| Err(unavailable()))
+    }
+}
+
+impl Writer {
+    pub(crate) async fn start(mut store: Store) -> Result<(Self, Handle), Error> {
+        let model = take_over(&mut store).await?;
+        let (sender, queue) = mpsc::channel(QUEUE);
+        let (snapshots, can_write) = (watch::Sender::new(model.clone()), watch::Sender::new(true));
+        let handle = Handle {
+            queue: sender,
+            snapshots: snapshots.subscribe(),
+            can_write: can_write.subscribe(),
+        };
+        Ok((Self { store, model, queue, snapshots, can_write, outboxes: BTreeMap::new() }, handle))
+    }
+
+    pub(crate) async fn run(mut self) -> Result<(), Error> {
+        let mut ticks = interval(TICK);
+        loop {
+            let mut jobs = Vec::new();
+            tokio::select! {
+                taken = self.queue.recv_many(&mut jobs, BATCH) => if taken == 0 { return Ok(()) },
+                _ = ticks.tick() => {
+                    jobs.push(Job { input: Input::Tick, outbox: None, reply: oneshot::channel().0 });
+                }
+            }
+            if let Err(error) = self.commit(jobs).await {
+                self.recover(error).await?;
+            }
+        }
+    }
+
+    /// If this fails, the replies are dropped, which their callers take as 503.
+    async fn commit(&mut self, jobs: Vec<Job>) -> Result<(), StoreError> {
+        let mut model = self.model.clone();
+        let (mut changes, mut events, mut notify) = (Vec::new(), Vec::new(), BTreeSet::new());
+        let (mut replies, mut arrivals) = (Vec::new(), Vec::new());
+        for Job { input, outbox, reply } in jobs {
+            if let (Input::Connected { agent, session, .. }, Some(outbox)) = (&input, outbox) {
+                arrivals.push((agent.clone(), *session, outbox));
+            }
+            let result = step(&model, input, Timestamp::now()).map(|step| {
+                changes.extend(step.changes);
+                events.extend(step.events);
+                notify.extend(step.notify);
+                model = step.model;
+                model.clone()
+            });
+            replies.push((reply, result));
+        }
+        if !changes.is_empty() || !events.is_empty() {
+            self.store.commit((&self.model, &model), &changes, &events).await?;
+        }
+
+        self.model = model;
+        self.snapshots.send_replace(self.model.clone());
+        for (agent, session, outbox) in arrivals {
+            if self.model.session(&agent) == Some(session) {
+                self.outboxes.insert(agent, (session, outbox));
+            }
+        }
+        notify.iter().for_each(|agent| self.send_orders(agent));
+        for (reply, result) in replies {
+            if let Some(fault) = result.as_ref().err().filter(|it| it.code.is(Code::Internal)) {
+                tracing::error!("{fault}");
+            }
+            // The caller may have gone; its change stands.
+            let _ = reply.send(result);
+        }
+        for event in events {
+            if event.kind.starts_with("claim.") || event.kind == "device.found" {
+                tracing::debug!(actor = event.actor, "{}", event.message);
+            } else {
+                tracing::info!(actor = event.actor, "{}", event.message);
+            }
+        }
+        Ok(())
+    }
+
+    fn send_orders(&mut self, agent: &AgentId) {
+        match self.outboxes.get(agent) {
+            Some((session, outbox)) if self.model.session(agent) == Some(*session) => {
+                outbox.send_replace(desired(&self.model, agent));
+            }
+            _ => drop(self.outboxes.remove(agent)),
+        }
+    }
+
+    /// The commit may or may not have happened, so the model is read again as after a crash.
+    async fn recover(&mut self, error: StoreError) -> Result<(), Error> {
+        self.can_write.send_replace(false);
+        self.outboxes.clear();
+        let mut error = Error::Store(error);
+        let mut ticks = interval(TICK);
+        self.model = loop {
+            match error {
+                Error::Store(StoreError::Deposed) | Error::Inconsistent(_) => return Err(error),
+                _ => tracing::error!("{error}"),
+            }
+            ticks.tick().await;
+            while self.queue.try_recv().is_ok() {}
+            match take_over(&mut self.store).await {
+                Ok(model) => break model,
+                Err(next) => error = next,
+            }
+        };
+        self.snapshots.send_replace(self.model.clone());
+        self.can_write.send_replace(true);
+        Ok(())
+    }
+}
+
+async fn take_over(store: &mut Store) -> Result<Model, Error> {
+    let loaded = store.take_over().await?;
+    if let violations @ [_, ..] = &check(&loaded)[..] {
+        return Err(Error::Inconsistent(violations.join("; ")));
+    }
+    let input = Input::Takeover(TermId(secret::number()));
+    let step = step(&loaded, input, Timestamp::now()).map_err(Box::new)?;
+    store.commit((&loaded, &step.model), &step.changes, &step.events).await?;
+    Ok(step.model)
+}

@@ -1,0 +1,119 @@
+//! The fabric agent: the core's state machine, run against a switch through a [`Driver`].
+
+pub mod qemu;
+
+use std::convert::Infallible;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use laneyard_agent::{Agent, DirectorUrl, Error, Settings, Status, default_state_dir};
+use laneyard_api::agent::{AgentId, AgentMessage, DirectorMessage, EnrolmentToken};
+use laneyard_api::{FabricName, Port};
+use laneyard_core::agent::fabric::{Action, Input, Ledger, Machine};
+pub use laneyard_core::agent::fabric::{Command, CommandError, Observation};
+use serde::Deserialize;
+use tokio::task::JoinSet;
+
+/// One switch protocol. Every method ends in bounded time, and a port has one call at a time.
+pub trait Driver: Send + Sync + 'static {
+    /// Reads the whole fabric and changes nothing.
+    fn observe(&self) -> impl Future<Output = Result<Observation, String>> + Send;
+
+    /// A time-out is [`CommandError::Unknown`], never a refusal.
+    fn issue(
+        &self,
+        port: &Port,
+        command: &Command,
+    ) -> impl Future<Output = Result<(), CommandError>> + Send;
+
+    /// Succeeds once a command that may have been issued can have no later effect.
+    fn settle(
+        &self,
+        port: &Port,
+        command: &Command,
+    ) -> impl Future<Output = Result<(), CommandError>> + Send;
+}
+
+/// The fabric agent's configuration file.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Config {
+    name: FabricName,
+    director: DirectorUrl,
+    token: Option<EnrolmentToken>,
+    state_dir: Option<PathBuf>,
+    qemu: qemu::Config,
+}
+
+impl Config {
+    pub async fn run(self) -> Result<Infallible, Error> {
+        let Self { name, director, token, state_dir, qemu } = self;
+        let state_dir = state_dir.unwrap_or_else(|| default_state_dir(&format!("fabric-{name}")));
+        let settings = Settings { id: AgentId::Fabric(name), director, token, state_dir };
+        run(&settings, qemu::Qemu::new(qemu)).await
+    }
+}
+
+/// Returns only if the agent cannot enrol or cannot keep its ledger.
+pub async fn run(settings: &Settings, driver: impl Driver) -> Result<Infallible, Error> {
+    // The journal outlives a new enrolment, because the switch may still be at work on it.
+    let forget = |ledger| Ledger { desired: None, ..ledger };
+    let (mut agent, ledger) = Agent::start(settings, None, forget).await?;
+    let stamp = |ledger: &Ledger| ledger.desired.as_ref().map(|desired| desired.stamp);
+    let mut last = ledger.as_ref().and_then(stamp);
+    let (mut machine, driver, mut tasks) = (Machine::new(ledger), Arc::new(driver), JoinSet::new());
+    loop {
+        for action in machine.actions(agent.now()) {
+            let driver = Arc::clone(&driver);
+            match action {
+                Action::Save(ledger) => {
+                    agent.save(&ledger).await?;
+                    last = stamp(&ledger);
+                }
+                Action::Observe => {
+                    drop(tasks.spawn(async move { Input::Observed(driver.observe().await) }))
+                }
+                Action::Issue(port, command) => {
+                    tracing::info!("port {port}: {command}");
+                    tasks.spawn(async move { finished(driver.issue(&port, &command).await, port) });
+                }
+                Action::Settle(port, command) => {
+                    tracing::info!("port {port}: finding out what became of `{command}`");
+                    tasks
+                        .spawn(async move { finished(driver.settle(&port, &command).await, port) });
+                }
+            }
+        }
+        agent.link.publish(Status {
+            last,
+            description: machine.inventory().cloned().map(AgentMessage::Inventory),
+            report: machine.report().map(AgentMessage::FabricReport),
+        });
+
+        let alarm = agent.alarm(machine.next_wake());
+        tokio::select! {
+            orders = agent.link.next_orders() => match orders {
+                Some(DirectorMessage::Fabric(desired)) => {
+                    if let Err(refusal) = machine.accept(desired) {
+                        tracing::error!("refusing the director's orders: {refusal}");
+                    }
+                }
+                _ => machine.handle(Input::Disconnected, agent.now()),
+            },
+            Some(first) = tasks.join_next() => {
+                // All that have finished, so that they share one save.
+                for input in std::iter::successors(Some(first), |_| tasks.try_join_next()) {
+                    machine.handle(input?, agent.now());
+                }
+            }
+            () = alarm => {}
+        }
+    }
+}
+
+fn finished(result: Result<(), CommandError>, port: Port) -> Input {
+    if let Err(why) = &result {
+        tracing::warn!("port {port}: {why}");
+    }
+    Input::Finished(port, result)
+}

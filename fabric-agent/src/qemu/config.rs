@@ -1,0 +1,220 @@
+//! The `qemu` section of the configuration, and the fabric that it describes.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use laneyard_api::document::{Located, at, checked, distinct};
+use laneyard_api::limits::{DEVICES_PER_HOST, TEXT_BYTES};
+use laneyard_api::{
+    Adapter, ByteSize, Chassis, Endpoint, HostName, Inventory, Kind, Link, Number, PciId, Port,
+    Slot, Switch, SwitchName,
+};
+use serde::{Deserialize, Deserializer};
+
+const POOL: &str = "qemu-pool";
+const SLOTS: u32 = 9999;
+const NVME: PciId = PciId { vendor: 0x1b36, device: 0x0010 };
+const TEST_DEVICE: PciId = PciId { vendor: 0x1b36, device: 0x0005 };
+/// The length of the field in NVMe's Identify Controller data.
+const NVME_SERIAL_BYTES: usize = 20;
+
+#[derive(Debug)]
+pub struct Config {
+    pub(super) guests: Vec<Guest>,
+    pub(super) devices: Vec<Device>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Guest {
+    pub(super) host: HostName,
+    /// A QMP socket that nothing else uses, since QEMU serves one client at a time.
+    pub(super) qmp: PathBuf,
+    /// The QEMU ids of the hot-plug ports that may be filled.
+    #[serde(deserialize_with = "distinct::<_, _, { DEVICES_PER_HOST as usize }>")]
+    pub(super) ports: Vec<String>,
+}
+
+#[derive(Debug)]
+pub(super) struct Device {
+    pub(super) slot: u32,
+    model: Option<String>,
+    pub(super) backing: Backing,
+}
+
+#[derive(Debug)]
+pub(super) enum Backing {
+    Drive {
+        serial: String,
+        image: PathBuf,
+    },
+    /// QEMU's test device, which has a BAR of any size and does nothing.
+    StandIn {
+        kind: Kind,
+        bar: ByteSize,
+    },
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct DeviceFields {
+    slot: Number<1, SLOTS>,
+    kind: Kind,
+    model: Option<String>,
+    serial: Option<String>,
+    image: Option<PathBuf>,
+    bar: Option<ByteSize>,
+}
+
+impl Device {
+    fn check(
+        DeviceFields { slot, kind, model, serial, image, bar }: DeviceFields,
+    ) -> Result<Self, String> {
+        if model.as_ref().is_some_and(|model| model.is_empty() || model.len() > TEXT_BYTES) {
+            return Err(format!("`model` must be 1 to {TEXT_BYTES} bytes long"));
+        }
+        let backing = match (kind, serial, image, bar) {
+            (Kind::Memory, ..) => return Err("memory is not supported yet".into()),
+            (Kind::Nvme, Some(serial), Some(image), None) => {
+                let is_plain = serial.bytes().all(|byte| byte.is_ascii_graphic());
+                if !is_plain || !(1..=NVME_SERIAL_BYTES).contains(&serial.len()) {
+                    return Err(format!(
+                        "`serial` must be 1 to {NVME_SERIAL_BYTES} ASCII characters, with no spaces"
+                    ));
+                }
+                if !image.is_absolute() {
+                    return Err("`image` must be an absolute path, because QEMU opens it".into());
+                }
+                Backing::Drive { serial, image }
+            }
+            (Kind::Nvme, ..) => {
+                return Err("a drive needs `serial` and `image`, and takes no `bar`".into());
+            }
+            (kind, None, None, bar) => match bar.unwrap_or(ByteSize(1 << 20)) {
+                bar if bar.0.is_power_of_two() && bar.0 >= 4096 => Backing::StandIn { kind, bar },
+                bar => {
+                    return Err(format!("`bar` is {bar}, but must be a power of two from 4 KiB"));
+                }
+            },
+            _ => return Err("only a drive takes `serial` and `image`".into()),
+        };
+        Ok(Self { slot: slot.get(), model, backing })
+    }
+
+    pub(super) fn port(&self) -> Port {
+        Port { switch: name(POOL), number: self.slot }
+    }
+
+    fn endpoint(&self) -> Endpoint {
+        let model = self.model.clone();
+        match &self.backing {
+            Backing::Drive { serial, image } => Endpoint {
+                pci_id: NVME,
+                class: 0x01_08_02,
+                serial: Some(serial.clone()),
+                kind: None,
+                model,
+                size_bytes: image.metadata().ok().map(|file| ByteSize(file.len())),
+                bars: Vec::new(),
+            },
+            Backing::StandIn { kind, bar } => Endpoint {
+                pci_id: TEST_DEVICE,
+                class: 0x00_ff_00,
+                serial: None,
+                kind: Some(*kind),
+                model: model.or_else(|| Some("QEMU stand-in".to_owned())),
+                size_bytes: None,
+                bars: vec![ByteSize(4096), *bar],
+            },
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Device {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        checked(input, Self::check)
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Fields {
+    guests: Vec<Located<Guest>>,
+    devices: Vec<Located<Device>>,
+}
+
+fn name<T: std::str::FromStr<Err: std::fmt::Debug>>(valid: &str) -> T {
+    valid.parse().expect("all kinds of name have one form")
+}
+
+impl Guest {
+    /// Each guest has a switch named after it, so that its port does not depend on the list's order.
+    pub(super) fn upstream(&self) -> Port {
+        Port { switch: name(self.host.as_str()), number: 0 }
+    }
+}
+
+impl Config {
+    fn check(Fields { guests, devices }: Fields) -> Result<Self, String> {
+        let mut seen = BTreeSet::from([format!("host {POOL}")]);
+        let mut repeated = |things: Vec<String>| {
+            let again = things.into_iter().find(|thing| !seen.insert(thing.clone()));
+            again.map(|thing| format!("{thing} is used twice"))
+        };
+        for guest in &guests {
+            let Guest { host, qmp, .. } = &guest.value;
+            if let Some(why) =
+                repeated(vec![format!("host {host}"), format!("socket {}", qmp.display())])
+            {
+                return Err(at(guest, why).to_string());
+            }
+        }
+        for device in &devices {
+            let mut things = vec![format!("slot {}", device.value.slot)];
+            if let Backing::Drive { serial, image } = &device.value.backing {
+                things.extend([format!("serial {serial}"), format!("image {}", image.display())]);
+            }
+            if let Some(why) = repeated(things) {
+                return Err(at(device, why).to_string());
+            }
+        }
+        Ok(Self {
+            guests: guests.into_iter().map(|guest| guest.value).collect(),
+            devices: devices.into_iter().map(|device| device.value).collect(),
+        })
+    }
+
+    pub(super) fn inventory(&self) -> Inventory {
+        let pool: SwitchName = name(POOL);
+        let slots = self.devices.iter().map(|device| Slot {
+            number: device.slot,
+            port: device.port(),
+            endpoints: vec![device.endpoint()],
+        });
+        let mut inventory = Inventory {
+            driver: "qemu".to_owned(),
+            switches: vec![Switch { name: pool.clone(), chassis: Some(name(POOL)) }],
+            chassis: vec![Chassis { name: name(POOL), slots: slots.collect() }],
+            ..Inventory::default()
+        };
+        for (guest, number) in self.guests.iter().zip(SLOTS + 1..) {
+            let port = guest.upstream();
+            inventory.switches.push(Switch { name: port.switch.clone(), chassis: None });
+            let from = Port { number: 1, ..port.clone() };
+            inventory.links.push(Link {
+                from,
+                to: Port { switch: pool.clone(), number },
+                lanes: None,
+            });
+            let hotplug_ports = u32::try_from(guest.ports.len()).ok();
+            inventory.adapters.push(Adapter { host: guest.host.clone(), port, hotplug_ports });
+        }
+        inventory
+    }
+}
+
+impl<'de> Deserialize<'de> for Config {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        checked(input, Self::check)
+    }
+}

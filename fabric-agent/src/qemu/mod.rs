@@ -1,0 +1,237 @@
+//! A fabric whose hosts are QEMU guests. To bind a port is to hot-plug its device into a guest.
+//!
+//! QEMU is the only record of what is bound: a device of ours is known there by its id.
+
+mod config;
+mod qmp;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use laneyard_api::Port;
+use laneyard_api::agent::{Binding, Landing};
+use serde_json::json;
+use tokio::sync::Mutex;
+use tokio::time::{Instant, sleep};
+
+pub use self::config::Config;
+use self::config::{Backing, Device, Guest};
+use self::qmp::{Qmp, QmpError};
+use crate::{Command, CommandError, Driver, Observation};
+
+const PERIPHERALS: &str = "/machine/peripheral";
+/// The guest must agree to an unplug, and native hot-plug waits 5 s before it does.
+const UNPLUG_TIMEOUT: Duration = Duration::from_secs(30);
+/// QEMU lets go of a drive's image shortly after the device has gone.
+const IMAGE_TIMEOUT: Duration = Duration::from_secs(2);
+const POLL: Duration = Duration::from_millis(20);
+
+pub struct Qemu {
+    config: Config,
+    /// For each guest: the right to use its socket, and the ports that it may have.
+    guests: Vec<Mutex<Vec<Port>>>,
+}
+
+impl Device {
+    fn qemu_id(&self) -> String {
+        format!("laneyard-{}", self.slot)
+    }
+
+    fn node_prefix(&self) -> String {
+        format!("laneyard-{}-", self.slot)
+    }
+}
+
+impl From<QmpError> for CommandError {
+    fn from(error: QmpError) -> Self {
+        match error {
+            QmpError::Off | QmpError::Refused(_) => Self::Refused(error.to_string()),
+            QmpError::Silent(_) => Self::Unknown(error.to_string()),
+        }
+    }
+}
+
+impl Qemu {
+    pub fn new(config: Config) -> Self {
+        let all = || Mutex::new(config.devices.iter().map(Device::port).collect());
+        Self { guests: config.guests.iter().map(|_| all()).collect(), config }
+    }
+
+    async fn bindings_of(
+        &self,
+        guest: &Guest,
+        may_have: &Mutex<Vec<Port>>,
+    ) -> Vec<(Port, Binding)> {
+        let mut may_have = may_have.lock().await;
+        let found = match self.read(guest).await {
+            Ok(found) => found,
+            Err(QmpError::Off) => Vec::new(),
+            Err(why) => {
+                tracing::warn!("guest {}: {why}", guest.host);
+                return may_have.iter().map(|port| (port.clone(), Binding::Unknown)).collect();
+            }
+        };
+        *may_have = found.iter().map(|(port, _)| port.clone()).collect();
+        found
+    }
+
+    async fn read(&self, guest: &Guest) -> Result<Vec<(Port, Binding)>, QmpError> {
+        let mut qmp = Qmp::connect(&guest.qmp).await?;
+        let (present, mut found) = (qmp.children(PERIPHERALS).await?, Vec::new());
+        for device in self.config.devices.iter().filter(|it| present.contains(&it.qemu_id())) {
+            let binding = match landing(&mut qmp, device).await {
+                Ok(landing) => Binding::Bound { upstream: guest.upstream(), landing },
+                // It is leaving at this moment.
+                Err(QmpError::Refused(_)) => Binding::Unknown,
+                Err(other) => return Err(other),
+            };
+            found.push((device.port(), binding));
+        }
+        Ok(found)
+    }
+
+    fn find(
+        &self,
+        port: &Port,
+        upstream: &Port,
+    ) -> Result<(&Device, &Guest, &Mutex<Vec<Port>>), CommandError> {
+        let device = self.config.devices.iter().find(|device| device.port() == *port);
+        let guest =
+            self.config.guests.iter().zip(&self.guests).find(|(it, _)| it.upstream() == *upstream);
+        let missing =
+            || CommandError::Refused(format!("{port} or {upstream} is no longer configured"));
+        device.zip(guest).map(|(device, (guest, lock))| (device, guest, lock)).ok_or_else(missing)
+    }
+
+    async fn bind(&self, port: &Port, upstream: &Port) -> Result<(), CommandError> {
+        let (device, guest, lock) = self.find(port, upstream)?;
+        let mut may_have = lock.lock().await;
+        may_have.push(port.clone());
+        let mut qmp = Qmp::connect(&guest.qmp).await?;
+        let bus = empty_port(&mut qmp, guest).await?;
+        let id = device.qemu_id();
+        let arguments = match &device.backing {
+            Backing::StandIn { bar, .. } => {
+                json!({"driver": "pci-testdev", "id": id, "bus": bus, "membar": bar.0})
+            }
+            Backing::Drive { serial, image } => {
+                // A node whose device could not be added may never go away, so none is used twice.
+                let node = format!("{}{:08x}", device.node_prefix(), fastrand::u32(..));
+                let file = json!({"driver": "file", "filename": image});
+                qmp.execute(
+                    "blockdev-add",
+                    json!({"driver": "raw", "node-name": node, "file": file}),
+                )
+                .await?;
+                json!({"driver": "nvme", "id": id, "bus": bus, "drive": node, "serial": serial})
+            }
+        };
+        let added = qmp.execute("device_add", arguments).await;
+        if let Err(QmpError::Refused(_)) = added {
+            close_images(&mut qmp, device).await?;
+        }
+        Ok(added.map(drop)?)
+    }
+
+    /// Safe to repeat. The socket is given up between looks, so that other ports can go on.
+    async fn unbind(&self, port: &Port, upstream: &Port) -> Result<(), CommandError> {
+        let (device, guest, lock) = self.find(port, upstream)?;
+        let (mut asked, mut deadline, mut is_gone) =
+            (false, Instant::now() + UNPLUG_TIMEOUT, false);
+        let mut look = async || {
+            let _socket = lock.lock().await;
+            let mut qmp = Qmp::connect(&guest.qmp).await?;
+            if !qmp.children(PERIPHERALS).await?.contains(&device.qemu_id()) {
+                return Ok((true, close_images(&mut qmp, device).await?));
+            }
+            if !std::mem::replace(&mut asked, true) {
+                // A refusal can mean that an earlier request is still pending, so only looking tells.
+                match qmp.execute("device_del", json!({"id": device.qemu_id()})).await {
+                    Err(QmpError::Refused(why)) => tracing::warn!("port {port}: {why}"),
+                    other => drop(other?),
+                }
+            }
+            Ok((false, false))
+        };
+        while Instant::now() < deadline {
+            match look().await {
+                Ok((true, true)) | Err(QmpError::Off) => return Ok(()),
+                Ok((true, false)) if !is_gone => {
+                    (is_gone, deadline) = (true, Instant::now() + IMAGE_TIMEOUT)
+                }
+                Ok(_) => {}
+                Err(why) => return Err(CommandError::Unknown(why.to_string())),
+            }
+            sleep(POLL).await;
+        }
+        let stuck =
+            || CommandError::Unknown(format!("guest {} has not given the device up", guest.host));
+        is_gone.then_some(()).ok_or_else(stuck)
+    }
+}
+
+async fn landing(qmp: &mut Qmp, device: &Device) -> Result<Landing, QmpError> {
+    let bus = qmp.property(&format!("{PERIPHERALS}/{}", device.qemu_id()), "parent_bus").await?;
+    let port = bus.as_str().and_then(|bus| bus.rsplit_once('/')).map_or("", |(port, _)| port);
+    let slot = qmp.property(port, "slot").await?.as_u64();
+    Ok(Landing { slot: slot.and_then(|slot| slot.try_into().ok()) })
+}
+
+async fn empty_port<'a>(qmp: &mut Qmp, guest: &'a Guest) -> Result<&'a str, CommandError> {
+    for port in &guest.ports {
+        // A port's bus has the port's name, and lists what is plugged into it as `child[N]`.
+        let on_bus = qmp.children(&format!("{PERIPHERALS}/{port}/{port}")).await?;
+        if !on_bus.iter().any(|name| name.starts_with("child[")) {
+            return Ok(port);
+        }
+    }
+    Err(CommandError::Refused(format!("guest {} has no empty hot-plug port", guest.host)))
+}
+
+/// Frees the image's lock for the next guest, and returns whether it is free. QEMU refuses to
+/// delete a node that a device uses, so this is safe at any time.
+async fn close_images(qmp: &mut Qmp, device: &Device) -> Result<bool, QmpError> {
+    let nodes = qmp.names("query-named-block-nodes", json!({"flat": true}), "node-name").await?;
+    let mut all_closed = true;
+    for node in nodes.iter().filter(|node| node.starts_with(&device.node_prefix())) {
+        match qmp.execute("blockdev-del", json!({"node-name": node})).await {
+            Err(QmpError::Refused(_)) => all_closed = false,
+            other => drop(other?),
+        }
+    }
+    Ok(all_closed)
+}
+
+impl Driver for Qemu {
+    async fn observe(&self) -> Result<Observation, String> {
+        let guests = self.config.guests.iter().zip(&self.guests);
+        let found = join_all(guests.map(|(guest, lock)| self.bindings_of(guest, lock))).await;
+        let mut bindings = BTreeMap::new();
+        for (port, binding) in found.into_iter().flatten() {
+            bindings.entry(port).and_modify(|twice| *twice = Binding::Unknown).or_insert(binding);
+        }
+        Ok(Observation { inventory: self.config.inventory(), bindings })
+    }
+
+    async fn issue(&self, port: &Port, command: &Command) -> Result<(), CommandError> {
+        match command {
+            Command::Bind { upstream } => self.bind(port, upstream).await,
+            Command::Unbind { upstream } => self.unbind(port, upstream).await,
+        }
+    }
+
+    async fn settle(&self, port: &Port, command: &Command) -> Result<(), CommandError> {
+        let Command::Bind { upstream } = command else {
+            // An unplug cannot be called off, so it has ended only when the device has gone.
+            return self.issue(port, command).await;
+        };
+        let (device, guest, lock) = self.find(port, upstream)?;
+        let _socket = lock.lock().await;
+        let tidy = async { close_images(&mut Qmp::connect(&guest.qmp).await?, device).await };
+        match tidy.await {
+            Ok(_) | Err(QmpError::Off) => Ok(()),
+            Err(why) => Err(CommandError::Unknown(why.to_string())),
+        }
+    }
+}

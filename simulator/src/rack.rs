@@ -1,0 +1,260 @@
+//! The rack file: hosts and chassis on one PCIe fabric, under a top-of-rack switch.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use laneyard_api::document::{self, Located, at, checked};
+use laneyard_api::limits::{DEVICES_PER_FABRIC, DEVICES_PER_HOST};
+use laneyard_api::{
+    Adapter, ByteSize, Chassis, ChassisName, Endpoint, FabricName, HostName, Invalid, Inventory,
+    Kind, Labels, Link, ModelQuery, Number, PciId, Port, Slot, Switch, SwitchName,
+};
+use laneyard_topology::{Product, products};
+use serde::{Deserialize, Deserializer};
+
+const HOSTS: usize = 1024;
+const USUAL_PORTS: u32 = 48;
+const TOP: &str = "tor";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rack {
+    fabric: FabricName,
+    hosts: Vec<HostEntry>,
+    chassis: Vec<ChassisEntry>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct HostEntry {
+    pub(crate) name: HostName,
+    pub(crate) labels: Option<Labels>,
+    ports: Option<Number<0, DEVICES_PER_HOST>>,
+    pub(crate) max_devices: Option<Number<0, DEVICES_PER_HOST>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ChassisEntry {
+    name: ChassisName,
+    devices: Vec<DeviceEntry>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct DeviceEntry {
+    #[serde(deserialize_with = "pcie_kind")]
+    kind: Kind,
+    model: Option<ModelQuery>,
+    count: Option<Number<0, 1024>>,
+    /// Which of its chassis's switches it is under.
+    switch: Option<Number<1, 64>>,
+    per_port: Option<Number<1, 16>>,
+    fault: Option<Fault>,
+}
+
+fn pcie_kind<'de, D: Deserializer<'de>>(input: D) -> Result<Kind, D::Error> {
+    match Kind::deserialize(input)? {
+        Kind::Memory => Err(serde::de::Error::custom("memory is not supported yet")),
+        kind => Ok(kind),
+    }
+}
+
+/// A way for a simulated device to go wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Fault {
+    /// The switch refuses to bind it.
+    Bind,
+    /// No host finds room for its BAR.
+    Bar,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Fields {
+    fabric: Option<FabricName>,
+    hosts: Vec<Located<HostEntry>>,
+    chassis: Vec<Located<ChassisEntry>>,
+}
+
+/// One copy of a rack, laid out.
+pub(crate) struct Layout {
+    pub(crate) fabric: FabricName,
+    pub(crate) hosts: Vec<HostEntry>,
+    pub(crate) inventory: Inventory,
+    pub(crate) faults: BTreeMap<Port, Fault>,
+}
+
+impl DeviceEntry {
+    fn count(&self) -> u32 {
+        self.count.map_or(1, Number::get)
+    }
+
+    /// A model that the catalogue lacks is simulated all the same, under the name given.
+    fn endpoint(&self) -> Endpoint {
+        let is_it = |product: &&Product| {
+            product.kind == self.kind
+                && self.model.as_ref().is_none_or(|it| it.matches(None, product.model))
+        };
+        let unknown =
+            Product { pci_id: PciId { vendor: 0xfffe, device: 0 }, kind: self.kind, model: "" };
+        let product = products().iter().find(is_it);
+        let bar = ByteSize(if self.kind == Kind::Gpu { 128 << 30 } else { 32 << 20 });
+        let name = self.model.as_ref().map_or_else(|| "Simulated".to_owned(), ToString::to_string);
+        Endpoint {
+            kind: Some(self.kind),
+            model: product.is_none().then_some(name),
+            size_bytes: (self.kind == Kind::Nvme).then_some(ByteSize(7_681_501_126_656)),
+            ..product.unwrap_or(&unknown).endpoint(None, vec![bar])
+        }
+    }
+}
+
+impl Default for Rack {
+    fn default() -> Self {
+        document::read(include_bytes!("default-rack.yaml")).expect("the default rack is valid")
+    }
+}
+
+impl Rack {
+    fn check(Fields { fabric, hosts, chassis }: Fields) -> Result<Self, String> {
+        let mut names = BTreeSet::new();
+        for host in &hosts {
+            if !names.insert(host.value.name.as_str()) {
+                return Err(
+                    at(host, format!("host {} is listed twice", host.value.name)).to_string()
+                );
+            }
+            if names.len() > HOSTS {
+                return Err(
+                    at(host, format!("the hosts are over the limit of {HOSTS}")).to_string()
+                );
+            }
+        }
+        let (mut names, mut devices) = (BTreeSet::new(), 0);
+        for entry in &chassis {
+            if !names.insert(&entry.value.name) {
+                return Err(
+                    at(entry, format!("chassis {} is listed twice", entry.value.name)).to_string()
+                );
+            }
+            devices += entry.value.devices.iter().map(|it| it.count() as usize).sum::<usize>();
+            if devices > DEVICES_PER_FABRIC {
+                let why = format!("the devices are over the limit of {DEVICES_PER_FABRIC}");
+                return Err(at(entry, why).to_string());
+            }
+        }
+        let rack = Self {
+            fabric: fabric.map_or_else(|| "pcie".parse(), Ok).map_err(|why| why.0)?,
+            hosts: hosts.into_iter().map(|host| host.value).collect(),
+            chassis: chassis.into_iter().map(|entry| entry.value).collect(),
+        };
+        rack.lay_out(1).map_err(|why| why.0)?;
+        Ok(rack)
+    }
+
+    /// Copies after the first have `r2-`, `r3-` and so on before their names.
+    pub(crate) fn lay_out(&self, copy: u32) -> Result<Layout, Invalid> {
+        let prefix = if copy == 1 { String::new() } else { format!("r{copy}-") };
+        let top: SwitchName = format!("{prefix}{TOP}").parse()?;
+        let mut top_ports = (1..).map(|number| Port { switch: top.clone(), number });
+        let mut layout = Layout {
+            fabric: format!("{prefix}{}", self.fabric).parse()?,
+            hosts: Vec::new(),
+            inventory: Inventory { driver: "simulator".to_owned(), ..Inventory::default() },
+            faults: BTreeMap::new(),
+        };
+        layout.inventory.switches.push(Switch { name: top.clone(), chassis: None });
+        for (host, port) in self.hosts.iter().zip(&mut top_ports) {
+            let name: HostName = format!("{prefix}{}", host.name).parse()?;
+            let hotplug_ports = Some(host.ports.map_or(USUAL_PORTS, Number::get));
+            layout.inventory.adapters.push(Adapter { host: name.clone(), port, hotplug_ports });
+            let mut labels = host.labels.clone().unwrap_or_default();
+            if copy > 1 {
+                labels.insert("rack", &format!("r{copy}"))?;
+            }
+            layout.hosts.push(HostEntry { name, labels: Some(labels), ..host.clone() });
+        }
+        for entry in &self.chassis {
+            layout.add_chassis(format!("{prefix}{}", entry.name).parse()?, &entry.devices)?;
+        }
+        let below = layout.inventory.switches[1..].iter().zip(top_ports);
+        let links = below.map(|(switch, from)| Link {
+            from,
+            to: Port { switch: switch.name.clone(), number: 0 },
+            lanes: Some(16),
+        });
+        layout.inventory.links = links.collect();
+        layout.inventory.validate()?;
+        Ok(layout)
+    }
+}
+
+impl Layout {
+    fn add_chassis(&mut self, name: ChassisName, devices: &[DeviceEntry]) -> Result<(), Invalid> {
+        let (mut slots, mut numbers) = (Vec::new(), 1..);
+        for entry in devices {
+            let switch: SwitchName =
+                format!("{name}-sw{}", entry.switch.map_or(1, Number::get)).parse()?;
+            if self.inventory.switches.iter().all(|known| known.name != switch) {
+                self.inventory
+                    .switches
+                    .push(Switch { name: switch.clone(), chassis: Some(name.clone()) });
+            }
+            let endpoints = vec![entry.endpoint(); entry.count() as usize];
+            let per_port = entry.per_port.map_or(1, Number::get) as usize;
+            for (endpoints, number) in endpoints.chunks(per_port).zip(&mut numbers) {
+                let port = Port { switch: switch.clone(), number };
+                let mut endpoints = endpoints.to_vec();
+                // Like many real ones, this switch can read only drives' serials.
+                for (index, drive) in
+                    endpoints.iter_mut().enumerate().filter(|_| entry.kind == Kind::Nvme)
+                {
+                    drive.serial = Some(crate::hardware::serial(&port, index));
+                }
+                self.faults.extend(entry.fault.map(|fault| (port.clone(), fault)));
+                slots.push(Slot { number, port, endpoints });
+            }
+        }
+        self.inventory.chassis.push(Chassis { name, slots });
+        Ok(())
+    }
+}
+
+impl<'de> Deserialize<'de> for Rack {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        checked(input, Self::check)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const DEFAULT: &str = include_str!("default-rack.yaml");
+
+    #[test]
+    fn a_rack_reads_the_same_however_it_is_saved() {
+        let casual = DEFAULT
+            .replace("H100", "h100")
+            .replace("gpu", "GPU")
+            .replace("count: 8", "count: \"8\"");
+        let windows = format!("\u{feff}{}", casual.replace('\n', "\r\n"));
+        let utf16: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        for bytes in [windows.as_bytes(), &utf16] {
+            assert_eq!(document::read(bytes), Ok(Rack::default()));
+        }
+    }
+
+    #[test]
+    fn a_wrong_rack_gets_its_line_and_cause() {
+        for (from, to, expected) in [
+            ("node-3", "node-2", "line 5: host node-2 is listed twice"),
+            ("chassis-3", "chassis-1", "line 19: chassis chassis-1 is listed twice"),
+            ("L40S, count", "L40S, cout", "line 21: unknown key `cout`; did you mean `count`?"),
+            ("kind: fpga", "kind: memory", "line 24: memory is not supported yet"),
+        ] {
+            let error = document::read::<Rack>(DEFAULT.replace(from, to).as_bytes()).unwrap_err();
+            assert_eq!(error.to_string(), expected);
+        }
+    }
+}

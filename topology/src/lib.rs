@@ -1,0 +1,9 @@
+//! What PCI says about a device: its name and kind, its address, its BARs and its slot.
+//!
+//! Pure: callers read sysfs and pass the bytes in.
+
+mod catalogue;
+mod pci;
+
+pub use catalogue::{Identity, Product, identify, products};
+pub use pci::{Address, SlotCapabilities, bridge_windows, placed_bars, slot_capabilities};
