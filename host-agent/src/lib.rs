@@ -19,6 +19,7 @@ use serde::Deserialize;
 use tokio::task::JoinSet;
 
 use self::linux::Linux;
+pub use self::linux::fake;
 
 /// How long a device may take to come up, unless the configuration says otherwise.
 pub const PATIENCE: Duration = Duration::from_secs(60);

@@ -1,7 +1,6 @@
 //! Agents coming, reporting and going. Rule 6 lives here by omission: nothing in this file, and
 //! no timer anywhere, releases a claim.
 
-use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::Arc;
 
 use laneyard_api::agent::{AgentId, AgentMessage, Hello, PROTOCOL_VERSION, SILENCE, Stamp};
@@ -68,9 +67,7 @@ pub(super) fn connect(
 /// Generations alone cannot fence a restored database, which would count through them again.
 fn is_in_history(model: &Model, stamp: Stamp) -> bool {
     let term = model.terms.range(..=stamp.generation).next_back();
-    let later = model.terms.range((Excluded(stamp.generation), Unbounded)).next();
-    term.is_some_and(|(_, term)| term.id == stamp.term)
-        && (later.is_some() || stamp.generation <= model.generation)
+    term.is_some_and(|(_, term)| term.id == stamp.term) && stamp.generation <= model.generation
 }
 
 pub(super) fn receive(

@@ -45,7 +45,7 @@ pub(crate) enum Report {
 
 impl Session {
     pub(crate) fn problem(&self) -> Option<&str> {
-        self.fenced.as_deref().or(match self.report.as_ref()? {
+        self.fenced.as_deref().or_else(|| match self.report.as_ref()? {
             Report::Fabric(report) => report.problem.as_deref(),
             Report::Host(report) => report.problem.as_deref(),
         })

@@ -37,6 +37,22 @@ pub(super) fn group_by<K: Ord, T>(
     groups
 }
 
+/// Puts first the ports whose devices are all wanted, the fullest leading, and then the smallest.
+fn least_waste<'a, 'b>(
+    candidates: Vec<Candidate<'a, 'b>>,
+    mut wanted: usize,
+) -> Vec<Candidate<'a, 'b>> {
+    let mut ports: Vec<_> = group_by(candidates, |(unit, _)| unit.id()).into_values().collect();
+    ports.sort_by_key(|port| Reverse(port.len()));
+    let (used_up, mut rest): (Vec<_>, Vec<_>) = ports.into_iter().partition(|port| {
+        let fits = port.len() <= wanted && port.len() == port[0].0.devices.len();
+        wanted -= if fits { port.len() } else { 0 };
+        fits
+    });
+    rest.sort_by_key(|port| port[0].0.devices.len());
+    [used_up.concat(), rest.concat()].concat()
+}
+
 impl<'a> Basket<'a> {
     pub(super) fn new(host: &'a HostName) -> Self {
         Self { host, units: Vec::new(), assigned: BTreeSet::new() }
@@ -86,7 +102,8 @@ impl<'a> Basket<'a> {
         while found < wanted {
             let rank = |at: &usize| self.rank(&switches[*at], wanted - found);
             let Some(next) = (0..switches.len()).min_by_key(rank) else { break };
-            found += self.assign(switches.remove(next), wanted - found);
+            found +=
+                self.assign(least_waste(switches.remove(next), wanted - found), wanted - found);
         }
         Ok(Filling { found, in_reach, is_whole: found == wanted })
     }

@@ -3,6 +3,7 @@
 //! QEMU is the only record of what is bound: a device of ours is known there by its id.
 
 mod config;
+pub mod fake;
 mod qmp;
 
 use std::collections::BTreeMap;

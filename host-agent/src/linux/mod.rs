@@ -1,6 +1,7 @@
 //! The Linux back end. It reads sysfs itself; a write can hang in the kernel for good, so a child
 //! process does each.
 
+pub mod fake;
 mod inspect;
 mod sysfs;
 #[cfg(test)]

@@ -1,0 +1,178 @@
+//! Creating, resizing, moving and decomposing.
+
+use laneyard_api::Code;
+use laneyard_core::records::{Allocation, Goal, Record};
+use laneyard_core::{Action, Model, check};
+use serde_json::json;
+
+use crate::hardware::{port, rack};
+use crate::world::{World, key};
+
+fn gpus(hosts: &str, count: u32) -> String {
+    format!("hosts: {hosts}, devices: [{{kind: gpu, count: {count}}}]")
+}
+
+fn world() -> World {
+    World::new(rack(3, &["H100 H100 H100 H100", "PM174X+PM174X PM174X"]))
+}
+
+#[test]
+fn one_failure_rolls_back_every_host_and_the_same_request_tries_again() {
+    let mut world = world();
+    world.hardware.broken.insert(port("a/4"));
+    assert_eq!(world.compose("a", &gpus("[h1, h2]", 2)), "failed: ");
+    assert_eq!(world.get("a").unwrap().last_error.unwrap().detail, "gpu-4 failed on h2: no room");
+    assert!(world.hardware.bound.is_empty());
+
+    world.hardware.broken.clear();
+    assert_eq!(
+        world.compose("a", &gpus("[h1, h2]", 2)),
+        "ready: gpu-1@h1, gpu-2@h1, gpu-3@h2, gpu-4@h2"
+    );
+    let before = world.model.generation();
+    world.compose("a", &gpus("[h2, h1]", 2));
+    assert_eq!(world.model.generation(), before);
+}
+
+#[test]
+fn a_failed_resize_leaves_what_was_ready_and_a_later_fault_only_degrades() {
+    let mut world = world();
+    world.compose("a", &gpus("h1", 1));
+    world.hardware.broken.insert(port("a/2"));
+    assert_eq!(
+        world.compose("a", "hosts: h1, devices: [{kind: gpu, ids: gpu-2}]"),
+        "ready: gpu-1@h1"
+    );
+    let a = world.get("a").unwrap();
+    assert_eq!((a.revision, a.ready_revision, a.last_error.is_some()), (2, Some(1), true));
+    assert_eq!(a.spec["devices"], json!([{"kind": "gpu", "count": 1}]));
+    assert_eq!(world.hardware.commands, 3, "gpu-1 was never unbound");
+
+    world.hardware.broken.insert(port("a/1"));
+    assert_eq!(world.outcome("a"), "degraded: gpu-1@h1");
+}
+
+#[test]
+fn shrinking_gives_up_idle_devices_first_and_waits_for_busy_ones() {
+    let mut world = world();
+    world.compose("a", &gpus("h1", 4));
+    world.hardware.in_use.extend([port("a/2"), port("a/4")]);
+    world.settle();
+    assert_eq!(world.compose("a", &gpus("h1", 2)), "ready: gpu-2@h1, gpu-4@h1");
+    assert_eq!(world.compose("a", &gpus("h1", 1)), "composing: gpu-2@h1, gpu-4@h1");
+    assert!(world.get("a").unwrap().claims[1].code.as_ref().unwrap().is(Code::DeviceBusy));
+
+    let commands = world.hardware.commands;
+    assert_eq!(
+        world.compose("a", &gpus("h1", 2)),
+        "ready: gpu-2@h1, gpu-4@h1",
+        "the release is withdrawn"
+    );
+    assert_eq!(world.hardware.commands, commands);
+}
+
+#[test]
+fn releasing_a_host_rewrites_the_spec_and_the_last_one_decomposes() {
+    let mut world = world();
+    world.compose("a", &gpus("{count: 2, labels: {side: left}}", 1));
+    world.delete("a", Some("h1"));
+    assert_eq!(world.outcome("a"), "ready: gpu-2@h3");
+    assert_eq!(world.get("a").unwrap().spec["hosts"]["count"], 1);
+    world.delete("a", Some("h3"));
+    assert!(world.put("a", &gpus("h1", 1)).unwrap_err().code.is(Code::Conflict));
+    assert_eq!(world.outcome("a"), "gone");
+}
+
+#[test]
+fn a_move_rewrites_both_specs_and_the_device_is_never_free() {
+    let mut world = world();
+    world.compose("a", &gpus("h1", 4));
+    world.compose("b", "hosts: h2");
+    for _ in 0..2 {
+        world.move_to("b", "gpu-2").unwrap();
+    }
+    while !world.queue.is_empty() {
+        assert_eq!(world.device("gpu-2").state.to_string(), "claimed");
+        let next = world.queue.remove(0);
+        world.happen(next);
+        world.turn();
+    }
+    assert_eq!(world.outcome("b"), "ready: gpu-2@h2");
+    assert_eq!(
+        world.get("b").unwrap().spec["devices"],
+        json!([{"kind": "gpu", "count": 1, "ids": ["gpu-2"]}])
+    );
+    assert_eq!(world.get("a").unwrap().spec["devices"], json!([{"kind": "gpu", "count": 3}]));
+}
+
+#[test]
+fn a_failed_move_goes_back_and_none_crosses_tenants() {
+    let mut world = world();
+    world
+        .act(Action::CreateTenant { name: "other".parse().unwrap(), only_if: Default::default() })
+        .unwrap();
+    world.compose("a", &gpus("h1", 1));
+    world.compose("b", "hosts: h2");
+    world.compose("other/b", "hosts: h3");
+    assert!(
+        world
+            .move_to("other/b", "gpu-1")
+            .unwrap_err()
+            .detail
+            .contains("not in a composition of tenant other")
+    );
+
+    world.hardware.broken.insert(port("a/1"));
+    world.move_to("b", "gpu-1").unwrap();
+    assert_eq!(world.outcome("b"), "ready: ");
+    assert!(world.get("b").unwrap().last_error.is_some());
+    world.hardware.broken.clear();
+    assert_eq!(world.outcome("a"), "ready: gpu-1@h1");
+}
+
+#[test]
+fn what_binds_together_is_lent_and_taken_back_together() {
+    let mut world = world();
+    let drive = "devices: [{kind: nvme}]";
+    assert_eq!(world.compose("a", &format!("hosts: h1, {drive}")), "ready: nvme-3@h1");
+    assert_eq!(world.compose("b", &format!("hosts: h2, {drive}")), "ready: nvme-1@h2, nvme-2@h2");
+    assert!(
+        world.remove("b", "nvme-1").unwrap_err().detail.contains("shares its port with nvme-2")
+    );
+    world.remove("b", "nvme-1 nvme-2").unwrap();
+    assert_eq!(world.outcome("b"), "ready: ");
+}
+
+#[test]
+fn the_checker_notices_damaged_records() {
+    let mut world = world();
+    world.compose("a", &gpus("h1", 1));
+    world.compose("b", "hosts: h2, devices: [{kind: nvme, ids: nvme-1}]");
+    let damaged = |change: &dyn Fn(Record) -> Vec<Record>| {
+        check(&Model::load(world.model.generation(), 0, world.model.records().flat_map(change)))
+            .join("; ")
+    };
+    let (gpu, drive) = (world.device("gpu-1").id, world.device("nvme-2").id);
+    let found = damaged(&|record| {
+        if matches!(record, Record::Allocation(_)) { vec![] } else { vec![record] }
+    });
+    assert!(
+        found.contains("gpu-1 is claimed without an allocation") && found.contains("but has 0"),
+        "{found}"
+    );
+    let found = damaged(&|record| match &record {
+        Record::Claim(claim) if claim.device() == gpu => {
+            let twin =
+                laneyard_core::records::Claim { host: "h2".parse().unwrap(), ..(**claim).clone() };
+            vec![record, twin.into()]
+        }
+        Record::Allocation(it) if it.id.device == drive => {
+            vec![Allocation::whole(drive, key("a"), Goal::Keep("h2".parse().unwrap())).into()]
+        }
+        _ => vec![record],
+    });
+    assert!(
+        found.contains("claimed by several hosts") && found.contains("has another owner"),
+        "{found}"
+    );
+}
