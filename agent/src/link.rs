@@ -165,6 +165,8 @@ impl Dialler {
 
     fn receive(&self, message: DirectorMessage, backoff: &mut Backoff) -> Result<(), Failure> {
         if let DirectorMessage::Dismissed(why) = message {
+            // Calling straight back would most likely end the same way.
+            backoff.failures = u32::MAX;
             return Err(why.into());
         }
         if self.orders.send_replace(Some(message)).is_none() {

@@ -57,8 +57,8 @@ impl Code {
     pub fn because(self, detail: impl Into<String>) -> Problem {
         let (status, title) = self.status_and_title();
         Problem {
-            kind: format!("urn:laneyard:problem:{self}"),
-            title: title.to_owned(),
+            kind: format!("urn:laneyard:problem:{self}").into(),
+            title: title.into(),
             status,
             code: self.into(),
             detail: detail.into(),
@@ -73,8 +73,8 @@ impl Code {
 #[error("{detail}")]
 pub struct Problem {
     #[serde(rename = "type")]
-    pub kind: String,
-    pub title: String,
+    pub kind: Box<str>,
+    pub title: Box<str>,
     pub status: u16,
     #[schema(value_type = Code)]
     pub code: Open<Code>,

@@ -60,7 +60,7 @@ pub(crate) enum Command {
     /// Run a simulated rack under the real director and agents
     Demo(Demo),
     #[command(flatten)]
-    Client(ClientCommand),
+    Client(Box<ClientCommand>),
     /// Check a token and save it for later commands
     Login {
         /// The director, as https://HOST:PORT

@@ -54,7 +54,7 @@ async fn run(Args { command, connection, .. }: Args, out: Output) -> Result<()> 
             Ok(())
         }
         Command::Client(command) => {
-            ask(command, &Context { client: login::connect(connection)?, out }).await
+            ask(*command, &Context { client: login::connect(connection)?, out }).await
         }
     }
 }

@@ -118,12 +118,14 @@ impl FakeQemu {
                     .collect());
             }
             ("blockdev-add", _) => {
-                drop(self.state().block_nodes.insert(text("node-name").to_owned()))
+                self.state().block_nodes.insert(text("node-name").to_owned());
             }
             ("blockdev-del", _) if self.slot_with("drive", text("node-name")).is_some() => {
                 return Err("Node is in use".to_owned());
             }
-            ("blockdev-del", _) => drop(self.state().block_nodes.remove(text("node-name"))),
+            ("blockdev-del", _) => {
+                self.state().block_nodes.remove(text("node-name"));
+            }
             ("device_add", _) if device(text("id")).is_ok() => {
                 return Err("Duplicate device ID".to_owned());
             }

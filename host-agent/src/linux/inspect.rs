@@ -80,57 +80,53 @@ pub(super) fn for_use(
             None => Next::Report(HostOutcome::Waiting("the kernel to find it".to_owned())),
         };
     };
-    let outcome = match attachment(root, item, function, needs_driver, overdue) {
-        Ok(found) => {
-            let mut parts = functions.iter().filter(|other| other.is_same_device(function));
-            let in_use = parts.any(|part| usage.user_of(root, part).is_some());
-            HostOutcome::Ready(Attachment { in_use, ..found })
-        }
-        Err(not_yet) => not_yet,
-    };
+    let mut outcome = readiness(root, item, function, needs_driver, overdue);
+    if let HostOutcome::Ready(found) = &mut outcome {
+        let mut parts = functions.iter().filter(|other| other.is_same_device(function));
+        found.in_use = parts.any(|part| usage.user_of(root, part).is_some());
+    }
     Next::Report(outcome)
 }
 
-fn attachment(
+fn readiness(
     root: &Path,
     item: &DeviceItem,
     function: &Function,
     needs_driver: bool,
     overdue: bool,
-) -> Result<Attachment, HostOutcome> {
+) -> HostOutcome {
     let (address, bars) = (function.address.to_string(), function.bars());
-    let waiting = |what: String| Err(HostOutcome::Waiting(what));
     if let Some(what) = unplaced(&item.bars, &bars) {
         if !overdue {
-            return waiting(format!("the kernel to place {what}"));
+            return HostOutcome::Waiting(format!("the kernel to place {what}"));
         }
-        return Err(HostOutcome::Failed(format!(
+        return HostOutcome::Failed(format!(
             "the kernel found no room at {address} for {what}; its hot-plug port needs a larger window"
-        )));
+        ));
     }
     let driver = function.driver();
     if needs_driver && driver.is_none() {
-        return waiting(format!("a driver to take {address} ({})", item.pci_id));
+        return HostOutcome::Waiting(format!("a driver to take {address} ({})", item.pci_id));
     }
     let mut node = function.character_devices(root).into_iter().next();
     let mut serial = None;
     if driver.as_deref() == Some("nvme") {
         let Some(nvme) = function.nvme().filter(|nvme| nvme.is_live) else {
-            return waiting("its controller to start".to_owned());
+            return HostOutcome::Waiting("its controller to start".to_owned());
         };
         match (&item.serial, nvme.serial) {
             (Some(known), Some(serial)) if *known != serial => {
-                return Err(HostOutcome::Stranger { serial });
+                return HostOutcome::Stranger { serial };
             }
             (_, found) => serial = found,
         }
         match nvme.disks.into_iter().next() {
             Some(disk) if root.join("dev").join(&disk).exists() => node = Some(disk),
             None if overdue => {}
-            _ => return waiting("its disk to appear".to_owned()),
+            _ => return HostOutcome::Waiting("its disk to appear".to_owned()),
         }
     }
-    Ok(Attachment {
+    HostOutcome::Ready(Attachment {
         address,
         device_path: node.map(|node| format!("/dev/{node}")),
         serial,

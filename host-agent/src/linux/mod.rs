@@ -154,7 +154,7 @@ impl Backend for Linux {
             };
         }
         let outcome = self.advance(entry, &mut work).await;
-        if !matches!(outcome, HostOutcome::Released | HostOutcome::Ready(_)) {
+        if outcome != HostOutcome::Released {
             self.work.lock().await.insert(entry.id.clone(), work);
         }
         outcome
