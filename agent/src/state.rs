@@ -11,6 +11,8 @@ use serde::{Deserialize, Serialize};
 use crate::Error;
 
 const VERSION: u32 = 1;
+/// Starts the name of a file until it is whole. A kill can leave one behind.
+const UNFINISHED: &str = ".laneyard-unfinished-";
 
 #[derive(Serialize, Deserialize)]
 struct Versioned<T> {
@@ -31,11 +33,16 @@ impl StateDir {
     pub fn open(path: &Path) -> Result<Self, Error> {
         let created = DirBuilder::new().recursive(true).mode(0o700).create(path);
         let lock = created.and_then(|()| File::open(path)).map_err(|error| trouble(path, error))?;
-        match lock.try_lock() {
-            Ok(()) => Ok(Self { path: path.to_owned(), _lock: lock }),
-            Err(TryLockError::WouldBlock) => Err(Error::Locked(path.to_owned())),
-            Err(TryLockError::Error(error)) => Err(trouble(path, error)),
+        lock.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => Error::Locked(path.to_owned()),
+            TryLockError::Error(error) => trouble(path, error),
+        })?;
+        for file in fs::read_dir(path).map_err(|error| trouble(path, error))?.flatten() {
+            if file.file_name().to_string_lossy().starts_with(UNFINISHED) {
+                fs::remove_file(file.path()).map_err(|error| trouble(&file.path(), error))?;
+            }
         }
+        Ok(Self { path: path.to_owned(), _lock: lock })
     }
 
     pub fn path(&self) -> &Path {
@@ -80,7 +87,7 @@ impl StateDir {
 /// Replaces a file durably with one that only its owner can read.
 pub fn write_private(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let folder = path.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    let mut file = tempfile::NamedTempFile::with_prefix_in(UNFINISHED, folder)?;
     file.write_all(bytes)?;
     file.as_file().sync_all()?;
     file.persist(path)?;
@@ -94,7 +101,9 @@ mod tests {
     #[tokio::test]
     async fn a_folder_has_one_owner_and_refuses_later_formats() {
         let folder = tempfile::tempdir().unwrap();
+        fs::write(folder.path().join(format!("{UNFINISHED}x")), "").unwrap();
         let state = StateDir::open(folder.path()).unwrap();
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
         assert!(matches!(StateDir::open(folder.path()), Err(Error::Locked(_))));
 
         assert_eq!(state.read::<u32>("it").unwrap(), None);

@@ -64,9 +64,23 @@ pub fn read<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DocumentError> {
         let written = cause.strip_prefix("line ").and_then(|rest| rest.split_once(": "));
         match written.and_then(|(line, cause)| Some((line.parse().ok()?, cause.to_owned()))) {
             Some((line, cause)) => DocumentError { line: Some(line), cause },
-            None => DocumentError { line: error.location().and_then(|at| line_of(&at)), cause },
+            None => {
+                let line = error.location().and_then(|at| line_of(&at));
+                let found = line.and_then(|line| text.lines().nth(usize::try_from(line - 1).ok()?));
+                DocumentError { line, cause: cause + found.map_or("", pasting_hint) }
+            }
         }
     })
+}
+
+/// What a web page or a chat leaves in a line, which the parser's complaint would not reveal.
+fn pasting_hint(line: &str) -> &'static str {
+    match line.trim_start() {
+        _ if line.contains('\u{a0}') => " (this line has a non-breaking space; use a plain one)",
+        rest if rest.starts_with("```") => " (remove the Markdown fence)",
+        rest if rest.starts_with("//") => " (comments start with #)",
+        _ => "",
+    }
 }
 
 /// Reads a file of up to the size limit, however large it really is.

@@ -228,11 +228,19 @@ pub struct DeviceRequest {
 #[serde(deny_unknown_fields)]
 struct DeviceRequestFields {
     kind: Kind,
-    count: Option<Number<0, DEVICES_PER_HOST>>,
+    #[serde(default, deserialize_with = "present")]
+    count: Option<Option<Number<0, DEVICES_PER_HOST>>>,
     model: Option<ModelQuery>,
     locality: Option<Locality>,
     #[serde(default, deserialize_with = "listed_ids")]
     ids: Option<Vec<DeviceRef>>,
+}
+
+/// Tells a key with no value from one that is left out.
+fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    input: D,
+) -> Result<Option<T>, D::Error> {
+    T::deserialize(input).map(Some)
 }
 
 fn listed_ids<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Vec<DeviceRef>>, D::Error> {
@@ -248,7 +256,9 @@ impl DeviceRequest {
             );
         }
         let listed = ids.as_ref().map(|ids| u32::try_from(ids.len()).unwrap_or(u32::MAX));
-        let count = match (count.map(Number::get), listed) {
+        let count = match (count.flatten().map(Number::get), listed) {
+            // Most likely a template's variable was empty, so 1 would be a guess.
+            (None, None) if count.is_some() => return Err("`count` has no value".into()),
             (None, Some(0)) => return Err("`ids` names no device".into()),
             (Some(count), Some(listed @ 1..)) if count != listed => {
                 return Err(format!("`count` is {count} but `ids` names {listed}; give only one"));

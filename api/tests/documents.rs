@@ -61,6 +61,12 @@ fn a_wrong_file_gets_its_line_and_cause() {
         ("devices:", "device:", "line 3: unknown key `device`; did you mean `devices`?"),
         ("labels:", "name: again\nlabels:", "line 6: the key `name` appears twice"),
         ("count: 4", "count: four", "line 4: `four` is not a whole number from 0 to 256"),
+        ("count: 4", "count: null", "line 4: `count` has no value"),
+        (
+            "name: ",
+            "name:\u{a0}",
+            "line 1: expected keys and values here, as `key: value` (this line has a non-b",
+        ),
         ("count: 4", "count: -1", "line 4: `-1` is not a whole number"),
         ("count: 4", "count: 257", "line 4: `257` is not a whole number"),
         ("kind: nic", "kind: tpu", "line 5: `tpu` is not a device kind; use one of gpu,"),

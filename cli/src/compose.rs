@@ -6,7 +6,7 @@ use std::io::Read;
 use anyhow::{Context as _, Result, bail};
 use laneyard_api::limits::DOCUMENT_BYTES;
 use laneyard_api::rest::{Composition, CompositionState, Device};
-use laneyard_api::{Code, CompositionName, HostName, Period, document, list};
+use laneyard_api::{Code, CompositionName, HostName, Period, count_of, document, list};
 use laneyard_client::{Error, Method, Request};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
@@ -260,7 +260,7 @@ pub(crate) async fn compositions(
             [
                 it.name.to_string(),
                 it.state.to_string(),
-                list(it.hosts),
+                host_names(&it.hosts),
                 devices,
                 time(it.created_at),
                 maybe(it.last_error),
@@ -288,13 +288,21 @@ fn claims(composition: &Composition) -> String {
     )
 }
 
+/// A count, where the names would not fit on a line.
+fn host_names(hosts: &[HostName]) -> String {
+    if hosts.len() > 5 { count_of(hosts.len(), "host") } else { list(hosts) }
+}
+
 fn summary(composition: &Composition) -> String {
     let Composition { name, state, hosts, .. } = composition;
     let devices = match tally(composition.claims.iter().map(|claim| claim.kind)) {
         none if none.is_empty() => "no devices".to_owned(),
         some => some,
     };
-    sections([claims(composition), format!("{name} is {state}: {devices} on {}.", list(hosts))])
+    sections([
+        claims(composition),
+        format!("{name} is {state}: {devices} on {}.", host_names(hosts)),
+    ])
 }
 
 fn dry_run(composition: Composition) -> String {

@@ -103,6 +103,16 @@ impl Obstruction {
     /// Gives up as little of the request as gets it past this obstacle.
     fn relax(&self, model: &Model, spec: &mut Spec) -> Option<()> {
         match self {
+            // With too few to give each host even one, fewer hosts get all that they asked for.
+            Self::Devices { request, hosts, available, .. }
+                if (1..hosts.len()).contains(available) =>
+            {
+                let served = (available / request.count as usize).max(1);
+                match &mut spec.hosts {
+                    Hosts::Named(names) => names.truncate(served),
+                    Hosts::Selected { count, .. } => *count = u32::try_from(served).ok()?,
+                }
+            }
             Self::Devices { entry, hosts, available, .. } => {
                 let request = &mut spec.devices[*entry];
                 let each = u32::try_from(available / hosts.len()).ok()?;

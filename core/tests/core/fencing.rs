@@ -120,6 +120,23 @@ fn rules_7_and_8_a_bind_in_flight_keeps_the_claim_though_the_switch_shows_nothin
 }
 
 #[test]
+fn rule_7_unbound_said_of_an_earlier_claim_frees_nothing() {
+    use laneyard_api::agent::{FabricOutcome, FabricReport};
+
+    let mut world = world();
+    let earlier = world.model.generation();
+    world.compose("a", ONE_GPU);
+    world.delete("a", None);
+    world.run_except(|it| matches!(it, Pending::Command(_)));
+    let answer = Answer { generation: earlier, outcome: FabricOutcome::Unbound };
+    let report =
+        FabricReport { answers: [(world.device("gpu-1").id, answer)].into(), ..Default::default() };
+    let session = world.model.session(&id(FABRIC)).unwrap();
+    world.happen(Pending::Message(FABRIC, session, AgentMessage::FabricReport(report)));
+    assert_eq!(phase(&world), "unbinding");
+}
+
+#[test]
 fn restarts_send_the_switch_nothing() {
     let mut world = world();
     world.compose("a", ONE_GPU);

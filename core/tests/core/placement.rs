@@ -46,6 +46,11 @@ fn a_loose_entry_leaves_a_strict_one_what_it_needs_on_every_host() {
 fn a_refusal_gives_the_obstacle_the_amounts_and_a_request_that_fits() {
     let cases = [
         (
+            "hosts: [h2, h3], devices: [{kind: nvme}]",
+            422,
+            "2 hosts need 2 NVMe drives in all, but only 1 is within reach. The nearest request that fits now is 1 NVMe drive on h2",
+        ),
+        (
             "hosts: h2, devices: [{kind: gpu, count: 8, model: H100}]",
             409,
             "h2 needs 8 H100 GPUs, but only 7 are available (1 claimed). The nearest request that fits now is 7 H100 GPUs on h2",

@@ -119,7 +119,8 @@ pub(crate) fn router(app: App) -> Router {
         .route("/openapi.json", get(async move || Json(description).into_response()))
         .route("/healthz", get(async || Json(json!({"status": "ok"}))))
         .route("/readyz", get(ready));
-    let docs = utoipa_swagger_ui::Config::from("/openapi.json").validator_url("none");
+    let docs =
+        utoipa_swagger_ui::Config::from("/openapi.json").validator_url("none").use_base_layout();
     Router::new()
         .nest("/api/v1", guarded.merge(open.clone()))
         .merge(open)
