@@ -79,6 +79,11 @@ impl Default for TenantName {
 }
 
 impl CompositionId {
+    /// For a composition that has only been planned.
+    pub fn dry_run() -> Self {
+        Self("dry-run".into())
+    }
+
     /// The term is random, so an id stays unique even if a restored database repeats generations.
     pub fn new(term: TermId, generation: Generation) -> Self {
         Self(format!("{term}-{generation}").into())

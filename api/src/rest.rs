@@ -218,6 +218,8 @@ pub struct Claim {
     pub since: Timestamp,
     /// Whether it is on its way off this host, or will be once the additions are ready.
     pub leaving: bool,
+    /// The host that it goes to once it has left this one.
+    pub moving_to: Option<HostName>,
     /// What must happen next, or what is wrong. Null when ready and well.
     pub waiting_for: Option<String>,
     /// `device_busy` while something on the host keeps it from leaving.

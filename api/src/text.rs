@@ -152,15 +152,19 @@ pub(crate) fn quote(text: &str) -> String {
     format!("`{}{cut}`", start.escape_debug())
 }
 
-/// "; did you mean `x`?" for the known word closest to `word`, or nothing if none is close.
+/// "; did you mean `x`?" for the known word closest to `word`, or nothing if none stands out.
 pub fn did_you_mean<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let word: String = word.to_lowercase().chars().take(crate::limits::NAME_BYTES).collect();
-    known
-        .into_iter()
+    let mut close: Vec<_> = (known.into_iter())
         .map(|known| (strsim::damerau_levenshtein(&word, known), known))
         .filter(|(distance, known)| *distance <= known.len().div_ceil(3))
-        .min()
-        .map_or_else(String::new, |(_, known)| format!("; did you mean `{known}`?"))
+        .collect();
+    close.sort();
+    match close[..] {
+        [] => String::new(),
+        [(first, _), (second, _), ..] if first == second => String::new(),
+        [(_, known), ..] => format!("; did you mean `{known}`?"),
+    }
 }
 
 /// "1 host", "2 hosts".

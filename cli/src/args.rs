@@ -108,7 +108,7 @@ pub(crate) enum ClientCommand {
         #[command(flatten)]
         how: How,
     },
-    /// Wait until a composition is ready, has failed or has gone
+    /// Follow a change to a composition until it is done or has failed
     Wait {
         name: CompositionName,
         /// Give up waiting after this long, such as 5m
@@ -180,7 +180,7 @@ pub(crate) struct Demo {
 
 #[derive(Flags)]
 pub(crate) struct ConfigFile {
-    /// [default: /etc/laneyard/COMMAND.yaml]
+    /// The configuration [default: the YAML file in /etc/laneyard named after this command]
     #[arg(long, value_name = "FILE")]
     pub(crate) config: Option<PathBuf>,
 }
@@ -225,7 +225,10 @@ fn amount(text: &str) -> Result<Amount, &'static str> {
         text.split_once(':').map_or((text, None), |(n, model)| (n, Some(model.to_owned())));
     let count =
         count.trim().parse().map_err(|_| "give a count, or a count and a model as in 4:H100")?;
-    Ok(Amount { count, model })
+    match model.as_deref().map(str::trim) {
+        Some("") => Err("give a model after the colon, as in 4:H100"),
+        _ => Ok(Amount { count, model }),
+    }
 }
 
 #[derive(Flags)]
@@ -252,7 +255,7 @@ pub(crate) struct Compose {
     #[arg(long, value_delimiter = ',', group = "where")]
     pub(crate) host: Vec<HostName>,
     /// Let the director choose this many hosts
-    #[arg(long, value_name = "N", group = "where")]
+    #[arg(long, value_name = "N", group = "where", value_parser = clap::value_parser!(u32).range(1..))]
     pub(crate) hosts: Option<u32>,
     /// Choose only hosts with this label
     #[arg(long, value_name = "KEY=VALUE", conflicts_with = "host", value_parser = pair)]
@@ -435,7 +438,7 @@ pub(crate) struct History {
     #[arg(long)]
     pub(crate) host: Option<HostName>,
     /// How many of the latest events, up to 1000
-    #[arg(long, value_name = "N", default_value_t = 50)]
+    #[arg(long, value_name = "N", default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..=1000))]
     pub(crate) limit: u32,
     /// Go on printing events as they happen
     #[arg(short, long)]

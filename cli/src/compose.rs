@@ -1,18 +1,19 @@
-//! Commands that change and show compositions.
+//! Commands that change compositions.
 
 use std::fs::File;
 use std::io::Read;
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Context as _, Result, bail, ensure};
 use laneyard_api::limits::DOCUMENT_BYTES;
 use laneyard_api::rest::{Composition, CompositionState, Device};
-use laneyard_api::{Code, CompositionName, HostName, Period, count_of, document, list};
-use laneyard_client::{Error, Method, Request};
+use laneyard_api::{Code, CompositionName, HostName, Period, document, list};
+use laneyard_client::{Error, Method, Reply, Request};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use crate::args::{Amount, Amounts, Apply, Compose, CompositionFilter, Compositions, How, Resize};
-use crate::output::{decode, details, maybe, note, sections, table, tally, time};
+use crate::args::{Amount, Amounts, Apply, Compose, How, Resize};
+use crate::compositions::{dry_run, summary};
+use crate::output::{decode, note};
 use crate::{Context, progress};
 
 impl Amounts {
@@ -25,14 +26,22 @@ fn entry(kind: &str, Amount { count, model }: &Amount, locality: &Value) -> Valu
     json!({"kind": kind, "count": count, "model": model, "locality": locality})
 }
 
+fn labels(pairs: Vec<(String, String)>) -> Result<Map<String, Value>> {
+    let mut labels = Map::new();
+    for (key, value) in pairs {
+        ensure!(
+            labels.insert(key.clone(), value.into()).is_none(),
+            "the label `{key}` is given twice"
+        );
+    }
+    Ok(labels)
+}
+
 fn put<'a>(cx: &'a Context, name: &str) -> Request<'a> {
     cx.client.request(Method::PUT, &["compositions", name])
 }
 
 pub(crate) async fn compose(cx: &Context, request: Compose) -> Result<()> {
-    let labels = |pairs: Vec<(String, String)>| -> Map<_, _> {
-        pairs.into_iter().map(|(key, value)| (key, value.into())).collect()
-    };
     let mut devices = Vec::new();
     for (kind, amounts) in request.amounts.by_kind() {
         devices.extend(amounts.iter().map(|amount| entry(kind, amount, &json!(request.locality))));
@@ -43,11 +52,11 @@ pub(crate) async fn compose(cx: &Context, request: Compose) -> Result<()> {
     }
     let spec = json!({
         "hosts": match request.hosts {
-            Some(count) => json!({"count": count, "labels": labels(request.host_label)}),
+            Some(count) => json!({"count": count, "labels": labels(request.host_label)?}),
             None => json!(request.host),
         },
         "devices": devices,
-        "labels": labels(request.label),
+        "labels": labels(request.label)?,
         "memory": request.memory.iter().map(|size| json!({"size": size})).collect::<Value>(),
         "storage": request.storage,
         "lease": request.lease,
@@ -142,21 +151,35 @@ pub(crate) async fn transfer(
     how: &How,
 ) -> Result<()> {
     let post = cx.client.request(Method::POST, &["compositions", name.as_str(), verb]);
-    change(cx, post.json(&json!({"ids": ids})), how).await.map_err(without_line)
+    let reply = post.json(&json!({"ids": ids})).flag("dry_run", how.dry_run).send().await;
+    let reply = reply.map_err(|error| without_line(error.into()))?;
+    if !reply.in_progress && !how.dry_run && verb == "remove" {
+        note(format!("Nothing to do: {name} does not hold {}.", list(ids)));
+    }
+    see_through(cx, reply, how).await.map(drop)
 }
 
+/// Sends a whole spec. It is not done if another request replaces it on the way.
 async fn change(cx: &Context, request: Request<'_>, how: &How) -> Result<()> {
     let reply = request.flag("dry_run", how.dry_run).send().await?;
+    let asked: Composition = decode(&reply.json)?;
+    let ended = see_through(cx, reply, how).await?;
+    ensure!(ended["spec"] == asked.spec, "another request changed {} in the meantime", asked.name);
+    Ok(())
+}
+
+/// Waits as `how` says, and returns the composition that it has printed.
+async fn see_through(cx: &Context, reply: Reply, how: &How) -> Result<Value> {
     if how.dry_run {
-        return cx.out.show(&reply.json, dry_run);
+        return cx.out.show(&reply.json, dry_run).map(|()| reply.json);
     }
     if how.no_wait || !reply.in_progress {
-        return cx.out.show(&reply.json, |it| summary(&it));
+        return cx.out.show(&reply.json, |it| summary(&it)).map(|()| reply.json);
     }
-    let name = reply.json["name"].clone();
+    let name = decode::<Composition>(&reply.json)?.name;
     match progress::follow(cx, reply.json, how.timeout, is_at_rest).await? {
-        Some(json) => conclude(cx, &json),
-        None => bail!("{} was decomposed before it was ready", name.as_str().unwrap_or_default()),
+        Some(json) => conclude(cx, &json).map(|()| json),
+        None => bail!("{name} was decomposed before it was ready"),
     }
 }
 
@@ -213,7 +236,7 @@ pub(crate) async fn decompose(
         }
     };
     if let Some(why) = nothing {
-        note(format!("Nothing to do: {why}."));
+        cx.out.say(format!("Nothing to do: {why}."));
         return Ok(());
     }
     let path: Vec<_> =
@@ -236,110 +259,4 @@ pub(crate) async fn decompose(
         None => cx.out.say(format!("{name} is decomposed.")),
     }
     Ok(())
-}
-
-pub(crate) async fn compositions(
-    cx: &Context,
-    action: Option<Compositions>,
-    filter: CompositionFilter,
-) -> Result<()> {
-    if let Some(Compositions::Show { name }) = action {
-        return cx
-            .out
-            .show(&cx.client.get(&["compositions", name.as_str()]).send().await?.json, in_full);
-    }
-    let request =
-        cx.client.get(&["compositions"]).query("state", filter.state).query("host", filter.host);
-    let header = ["NAME", "STATE", "HOSTS", "DEVICES", "CREATED", "LAST ERROR"];
-    cx.out.list(
-        request.query("label", filter.label).all().await?,
-        "No compositions.",
-        header,
-        |it: Composition| {
-            let devices = tally(it.claims.iter().map(|claim| claim.kind));
-            [
-                it.name.to_string(),
-                it.state.to_string(),
-                host_names(&it.hosts),
-                devices,
-                time(it.created_at),
-                maybe(it.last_error),
-            ]
-        },
-    )
-}
-
-fn claims(composition: &Composition) -> String {
-    let header = ["DEVICE", "MODEL", "HOST", "SWITCH", "PHASE", "ADDRESS", "PATH", "WAITING FOR"];
-    table(
-        header,
-        composition.claims.iter().map(|it| {
-            [
-                it.device.to_string(),
-                it.model.clone(),
-                it.host.to_string(),
-                it.switch.to_string(),
-                it.phase.to_string(),
-                maybe(it.address.as_ref()),
-                maybe(it.device_path.as_ref()),
-                maybe(it.waiting_for.as_ref()),
-            ]
-        }),
-    )
-}
-
-/// A count, where the names would not fit on a line.
-fn host_names(hosts: &[HostName]) -> String {
-    if hosts.len() > 5 { count_of(hosts.len(), "host") } else { list(hosts) }
-}
-
-fn summary(composition: &Composition) -> String {
-    let Composition { name, state, hosts, .. } = composition;
-    let devices = match tally(composition.claims.iter().map(|claim| claim.kind)) {
-        none if none.is_empty() => "no devices".to_owned(),
-        some => some,
-    };
-    sections([
-        claims(composition),
-        format!("{name} is {state}: {devices} on {}.", host_names(hosts)),
-    ])
-}
-
-fn dry_run(composition: Composition) -> String {
-    let rows = composition.claims.into_iter().map(|it| {
-        let change = match (it.leaving, it.phase.is(laneyard_api::rest::Phase::Ready)) {
-            (true, _) => "leave",
-            (false, true) => "keep",
-            (false, false) => "add",
-        };
-        [
-            it.device.to_string(),
-            it.model,
-            it.host.to_string(),
-            it.switch.to_string(),
-            change.to_owned(),
-        ]
-    });
-    let plan = table(["DEVICE", "MODEL", "HOST", "SWITCH", "CHANGE"], rows);
-    sections([plan, "This was a dry run; nothing has changed.".to_owned()])
-}
-
-fn in_full(it: Composition) -> String {
-    // A later director's spec may have keys that this version cannot word.
-    let spec = laneyard_api::Spec::deserialize(&it.spec).ok();
-    let facts = details([
-        ("Name", it.name.to_string()),
-        ("Tenant", it.tenant.to_string()),
-        ("State", it.state.to_string()),
-        ("Last error", maybe(it.last_error.as_ref())),
-        ("Hosts", list(&it.hosts)),
-        (
-            "Each host",
-            spec.as_ref().map_or_else(|| it.spec.to_string(), |spec| list(&spec.devices)),
-        ),
-        ("Labels", maybe(spec.map(|spec| spec.labels))),
-        ("Revision", it.revision.to_string()),
-        ("Created", format!("{} by {}", time(it.created_at), it.created_by)),
-    ]);
-    sections([facts, claims(&it)])
 }

@@ -71,18 +71,23 @@ fn agent(status: &AgentStatus) -> String {
 pub(crate) async fn hosts(cx: &Context, labels: &[String]) -> Result<()> {
     let hosts = cx.client.get(&["hosts"]).query("label", labels).all().await?;
     let header = ["NAME", "AGENT", "FABRICS", "DEVICES", "COMPOSITIONS", "LABELS"];
-    cx.out.list(hosts, "No hosts. `laneyard hosts enrol NAME` adds one.", header, |it: Host| {
-        let fabrics = list(it.adapters.iter().map(|adapter| &adapter.fabric));
-        let devices = tally(it.devices.iter().map(|id| id.kind));
-        [
-            it.name.to_string(),
-            agent(&it.agent),
-            fabrics,
-            devices,
-            list(it.compositions),
-            it.labels.to_string(),
-        ]
-    })
+    cx.out.list(
+        hosts,
+        "No host agent has connected yet. See `laneyard hosts enrol`.",
+        header,
+        |it: Host| {
+            let fabrics = list(it.adapters.iter().map(|adapter| &adapter.fabric));
+            let devices = tally(it.devices.iter().map(|id| id.kind));
+            [
+                it.name.to_string(),
+                agent(&it.agent),
+                fabrics,
+                devices,
+                list(it.compositions),
+                it.labels.to_string(),
+            ]
+        },
+    )
 }
 
 pub(crate) async fn host(cx: &Context, name: &HostName) -> Result<()> {
@@ -128,7 +133,7 @@ pub(crate) async fn fabrics(cx: &Context) -> Result<()> {
     let header = ["NAME", "AGENT", "DRIVER", "ADOPTED", "HOSTS", "DEVICES"];
     cx.out.list(
         fabrics,
-        "No fabrics. `laneyard fabrics enrol NAME` adds one.",
+        "No fabric agent has connected yet. See `laneyard fabrics enrol`.",
         header,
         |it: Fabric| {
             let slots = it.chassis.iter().flat_map(|chassis| &chassis.slots);

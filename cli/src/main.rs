@@ -3,6 +3,7 @@
 mod access;
 mod args;
 mod compose;
+mod compositions;
 mod history;
 mod inventory;
 mod login;
@@ -72,7 +73,7 @@ async fn ask(command: ClientCommand, cx: &Context) -> Result<()> {
         }
         ClientCommand::Wait { name, timeout } => compose::wait(cx, &name, timeout).await,
         ClientCommand::Compositions { action, filter } => {
-            compose::compositions(cx, action, filter).await
+            compositions::compositions(cx, action, filter).await
         }
         ClientCommand::Devices { action, filter } => inventory::devices(cx, action, filter).await,
         ClientCommand::Hosts { action: Some(Hosts::Enrol(it)), .. } => {

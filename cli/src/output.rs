@@ -65,7 +65,12 @@ impl Output {
 
     /// Says something that has no object to go with it.
     pub(crate) fn say(self, text: impl Display) {
-        if self.is_json { note(text) } else { print(clean(text)) }
+        if self.is_json {
+            note(text);
+            print("null");
+        } else {
+            print(clean(text));
+        }
     }
 
     pub(crate) fn error(self, error: &anyhow::Error) {

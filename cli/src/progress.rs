@@ -27,7 +27,6 @@ pub(crate) async fn follow(
     timeout: Option<Period>,
     is_done: impl Fn(&Composition) -> bool,
 ) -> Result<Option<Value>> {
-    let name = decode::<Composition>(&first)?.name;
     let mut view = View::new(cx.out.is_json);
     let why = tokio::select! {
         // First, so that the handler is in place before any progress is shown.
@@ -39,7 +38,7 @@ pub(crate) async fn follow(
         }
     };
     let holding = view.holding.take().map(|what| format!(" ({what})")).unwrap_or_default();
-    bail!("{why}{holding}, but the work goes on; `laneyard wait {name}` follows it")
+    bail!("{why}{holding}, but the work goes on; `laneyard compositions` shows how far it is")
 }
 
 async fn watch(

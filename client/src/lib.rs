@@ -113,7 +113,15 @@ impl Client {
     }
 
     fn unreachable(&self, error: &reqwest::Error) -> Error {
-        Error::Unreachable { url: self.name(), cause: root_cause(error) }
+        let cause = match root_cause(error) {
+            cause if cause.contains("UnknownIssuer") => {
+                "its certificate is from an unknown authority; pass --ca with the fingerprint that \
+                 the director prints when it starts"
+                    .to_owned()
+            }
+            cause => cause,
+        };
+        Error::Unreachable { url: self.name(), cause }
     }
 
     fn unexpected(&self, what: impl ToString) -> Error {
@@ -207,5 +215,7 @@ impl<'a> Request<'a> {
 
 /// The innermost cause, which is the one that says what to fix.
 pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
-    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
+    let root = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
+    // That is what rustls puts before our own verifier's words.
+    root.to_string().trim_start_matches("unexpected error: ").to_owned()
 }

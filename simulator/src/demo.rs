@@ -1,6 +1,7 @@
 //! A whole site in one process. Its agents enrol and connect as any do, and it sets itself up
 //! through the public API.
 
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
@@ -29,6 +30,11 @@ const POLL: Duration = Duration::from_millis(10);
 pub enum Error {
     #[error("the demo has no TLS, so it listens on loopback only, not on {0}")]
     NotLoopback(SocketAddr),
+    #[error(
+        "{folder} is from a demo with {missing}, which this one lacks; give the same --rack and \
+         --racks as before, or another --data-dir"
+    )]
+    AnotherRack { folder: PathBuf, missing: String },
     #[error(transparent)]
     Invalid(#[from] Invalid),
     #[error(transparent)]
@@ -60,6 +66,26 @@ pub struct Demo {
     state: StateDir,
 }
 
+/// A rack may grow between runs. But without its agent, a host could never give its devices back.
+fn refuse_another_rack(folder: &Path, layouts: &[Layout]) -> Result<(), Error> {
+    let fabrics = layouts.iter().map(|layout| ("fabric", layout.fabric.as_str()));
+    let hosts =
+        layouts.iter().flat_map(|layout| &layout.hosts).map(|it| ("host", it.name.as_str()));
+    let present: BTreeSet<_> = fabrics.chain(hosts).collect();
+    for kind in ["fabric", "host"] {
+        for agent in
+            std::fs::read_dir(folder.join(format!("{kind}s"))).into_iter().flatten().flatten()
+        {
+            let name = agent.file_name().to_string_lossy().into_owned();
+            if is_enrolled(&agent.path()) && !present.contains(&(kind, &name)) {
+                let (folder, missing) = (folder.to_owned(), format!("{kind} {name}"));
+                return Err(Error::AnotherRack { folder, missing });
+            }
+        }
+    }
+    Ok(())
+}
+
 impl Demo {
     /// Returns once every agent has reported and every fabric is adopted.
     pub async fn start(options: &Options) -> Result<Self, Error> {
@@ -68,6 +94,7 @@ impl Demo {
         }
         let layouts = (1..=options.racks).map(|copy| options.rack.lay_out(copy));
         let layouts = layouts.collect::<Result<Vec<_>, _>>()?;
+        refuse_another_rack(&options.data_dir, &layouts)?;
         let users = listen(options.listen).await?;
         let state = StateDir::open(&options.data_dir)?;
         // One from an earlier run would say that this one is ready.

@@ -63,8 +63,11 @@ fn run_kernel(
     loop {
         let gate = gate.upgrade()?;
         for slot in SLOTS {
-            let plugged = qemu.state().slots.get(&slot).cloned();
-            if let Some(device) = plugged.filter(|_| noticed.lock().unwrap().insert(slot)) {
+            let new = {
+                let mut noticed = noticed.lock().unwrap();
+                qemu.state().slots.get(&slot).cloned().filter(|_| noticed.insert(slot))
+            };
+            if let Some(device) = new {
                 gate.pass(Point::Enumerating);
                 match device["serial"].as_str() {
                     Some(serial) => kernel

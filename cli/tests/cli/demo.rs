@@ -58,7 +58,9 @@ fn compose_never_changes_what_exists_but_resize_and_move_do() {
     assert_eq!(column(&grown["claims"], "device"), ["gpu-1", "gpu-2", "gpu-3", "gpu-4", "nvme-1"]);
     assert_eq!(grown["spec"]["devices"][1]["model"], "H100");
     site.ok("resize a --remove gpu-1");
+    assert_eq!(site.json("compose b --host node-2 --dry-run")["id"], "dry-run");
     site.ok("compose b --host node-2");
+    assert!(site.ok("move gpu-2 --to b --dry-run").contains("move to node-2"));
     site.ok(&format!("move {} --to b", grown["claims"][1]["uuid"].as_str().unwrap()));
     assert_eq!(site.listed("devices --host node-1", "id"), ["gpu-3", "gpu-4", "nvme-1"]);
     assert_eq!(site.listed("devices --host node-2", "id"), ["gpu-2"]);
@@ -118,6 +120,8 @@ fn a_demo_with_a_data_folder_survives_a_kill() {
     assert!(site.refused("demo --listen 127.0.0.1:0 --data-dir data").contains("in use"));
     let token = demo.1.token.clone();
     drop(demo);
+    site.write("rack.yaml", "{hosts: [{name: node-1}], chassis: []}");
+    assert!(site.refused("demo --data-dir data --rack rack.yaml").contains("which this one lacks"));
 
     let _demo = start_demo(&site, "--instant --data-dir data");
     assert_eq!(site.json("compositions show a"), before);
@@ -141,4 +145,16 @@ fn ctrl_c_stops_the_waiting_and_not_the_work() {
     assert!(rig.site.read("cli.log").contains("the work goes on"));
     rig.hold_at(None);
     assert_eq!(rig.site.json("wait a")["state"], "ready");
+}
+
+#[test]
+fn compose_fails_if_another_request_replaces_it() {
+    let rig = crate::crashes::Rig::start(site());
+    rig.hold_at(Some(crate::crashes::Point::Enumerating));
+    let mut waiting = rig.site.start("cli", "compose a --host h --gpu 1 --nvme 1");
+    eventually("progress", || rig.site.read("cli.log").contains("gpu-1 on h").then_some(()));
+    rig.site.ok("resize a --gpu 1:stand-in --no-wait");
+    rig.hold_at(None);
+    assert_eq!(waiting.0.wait().unwrap().code(), Some(1));
+    assert!(rig.site.read("cli.log").contains("another request changed a"));
 }

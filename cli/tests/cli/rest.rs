@@ -37,13 +37,16 @@ async fn sixty_four_clients_racing_for_sixteen_gpus_never_share_one() {
     join_all((0..64).map(release)).await;
 
     // Then with releases in the race too: each client must get its turn, and have its GPUs alone.
-    let held = std::sync::Mutex::new(BTreeSet::new());
+    let (held, released) =
+        (std::sync::Mutex::new(BTreeSet::new()), tokio::sync::watch::Sender::new(()));
     join_all((0..64).map(async |client| {
+        let mut releases = released.subscribe();
         let answer = loop {
             match compose(client, 1 + client % 3).await {
                 answer if answer.status == 200 => break answer,
                 answer => assert_eq!(answer.verdict(), "409 insufficient_capacity"),
             }
+            releases.changed().await.unwrap();
         };
         let gpus = column(&answer.json["claims"], "device");
         assert!(
@@ -54,6 +57,7 @@ async fn sixty_four_clients_racing_for_sixteen_gpus_never_share_one() {
         assert_eq!(column(&owned["items"], "id"), gpus);
         held.lock().unwrap().retain(|gpu| !gpus.contains(gpu));
         release(client).await;
+        released.send_replace(());
     }))
     .await;
     assert_eq!(site.listed("devices", "state"), ["free"; 40]);
@@ -110,7 +114,12 @@ async fn whatever_is_wrong_comes_back_as_a_problem_and_changes_nothing() {
         ("PUT compositions/a", &" ".repeat(3 << 20), "413 too_large", "1 MiB"),
         ("PUT compositions/a", &"[".repeat(1 << 19), "400 invalid_request", "deeper"),
         ("POST compositions/a", &spec, "405 method_not_allowed", ""),
-        ("GET devices?limit=1001", &String::new(), "400 invalid_request", "1 to 1000"),
+        (
+            "GET devices?limit=1001",
+            &String::new(),
+            "400 invalid_request",
+            "parameter `limit`: `1001`",
+        ),
         ("GET volumes", &String::new(), "404 not_found", "no route"),
     ] {
         let answer = http.call(line, body).await;

@@ -251,7 +251,7 @@ impl Machine {
 
     fn answer(&self, entry: &FabricEntry) -> Option<FabricOutcome> {
         let state = self.ports.get(&entry.port).cloned().unwrap_or_default();
-        let retrying = state.failure.as_ref().map(|why| format!("the switch, which said: {why}"));
+        let retrying = state.failure.as_ref().map(|why| format!("the switch, after this: {why}"));
         let Some(reading) = self.settled(&entry.port) else {
             return retrying.map(FabricOutcome::Waiting);
         };

@@ -112,7 +112,7 @@ fn follow_host(tx: &mut Transaction, claim: Claim) {
         }
         Some(HostOutcome::Failed(why)) => set_fault(tx, claim, Some(why)),
         Some(HostOutcome::Waiting(what)) if was_ready => {
-            set_fault(tx, claim, Some(format!("it is waiting for {what}")));
+            set_fault(tx, claim, Some(format!("the host is waiting for {what}")));
         }
         None if was_ready && tx.observed.silent.contains(&claim.host) => {
             set_fault(tx, claim, Some("the host's agent has gone silent".to_owned()));
@@ -164,6 +164,9 @@ fn enter(tx: &mut Transaction, phase: Phase, claim: Claim) {
 
 fn set_fault(tx: &mut Transaction, claim: Claim, fault: Option<String>) {
     let name = format!("{} on {}", claim.device(), claim.host);
+    if fault.is_some() && claim.phase != Phase::Ready {
+        inventory::note_failure(tx, claim.device(), &claim.host);
+    }
     match (&claim.fault, &fault) {
         (None, Some(why)) => record(tx, "claim.fault", &claim, format!("{name}: {why}")),
         (Some(_), None) => record(tx, "claim.ready", &claim, format!("{name} is ready again")),

@@ -115,7 +115,11 @@ pub(super) fn decompose(tx: &mut Transaction, key: &CompositionKey, host: Option
         return;
     }
     let Some(host) = host.filter(|host| composition.shape.hosts != [(*host).clone()]) else {
-        tx.event("composition.decomposing", Subject::Composition(key), format!("decomposed {key}"));
+        tx.event(
+            "composition.decomposing",
+            Subject::Composition(key),
+            format!("began decomposing {key}"),
+        );
         tx.change_goals(key, |_| Some(Goal::Release));
         let (revision, etag) = (composition.revision + 1, etag(tx));
         return tx.put(Composition { stage: Stage::Decomposing, revision, etag, ..composition });

@@ -125,6 +125,7 @@ fn newcomer(model: &Model, place: Place, endpoint: &Endpoint) -> Device {
         size_bytes: None,
         bars: Vec::new(),
         quarantine,
+        failed_on: None,
     };
     refreshed(blank, place, endpoint)
 }
@@ -152,12 +153,13 @@ fn mark_gone(tx: &mut Transaction, device: Device) {
     tx.put(Device { present: false, ..device });
 }
 
-/// Keeps what only a host can read.
+/// Keeps what only a host can read, from one where the device is ready.
 pub(super) fn learn_from_host(tx: &mut Transaction, id: DeviceId, found: &Attachment) {
     let device = Device::clone(&tx.devices[&id]);
     tx.put(Device {
         serial: device.serial.or_else(|| found.serial.clone()),
         uuid: found.uuid.clone().or(device.uuid),
+        failed_on: None,
         bars: if device.bars.is_empty() { found.bars.clone() } else { device.bars },
         ..device
     });
@@ -173,11 +175,16 @@ pub(super) fn replace_with_stranger(tx: &mut Transaction, id: DeviceId, serial: 
         id: next_id(tx, id.kind),
         serial: Some(serial.to_owned()),
         uuid: None,
+        failed_on: None,
         quarantine: Some(format!("it has taken the slot of {id}")),
         ..old.clone()
     };
     mark_gone(tx, old);
     announce(tx, stranger);
+}
+
+pub(super) fn note_failure(tx: &mut Transaction, id: DeviceId, host: &HostName) {
+    tx.put(Device { failed_on: Some(host.clone()), ..Device::clone(&tx.devices[&id]) });
 }
 
 pub(super) fn learn_of_host(tx: &mut Transaction, name: &HostName) {

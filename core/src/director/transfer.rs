@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use laneyard_api::rest::CompositionState;
 use laneyard_api::{Code, DeviceId, DeviceRef, Problem, list};
 
 use super::{compose, respec};
@@ -69,7 +70,13 @@ pub(super) fn remove(
     key: &CompositionKey,
     references: &[DeviceRef],
 ) -> Result<(), Problem> {
-    respec::only_host(tx.composition(key)?)?;
+    let composition = tx.composition(key)?;
+    respec::only_host(composition)?;
+    if composition.state == CompositionState::Failed {
+        let why =
+            format!("{key} has failed and holds nothing; compose it again without the device");
+        return Err(Code::Conflict.because(why));
+    }
     let mut devices = resolve(tx, references)?;
     devices.retain(|device| {
         tx.allocation(*device).is_some_and(|it| it.composition() == key && it.goal != Goal::Release)

@@ -86,13 +86,18 @@ impl Model {
 
     /// Why an agent cannot be given work now.
     pub(crate) fn agent_trouble(&self, agent: &AgentId) -> Option<String> {
-        let who = format!("the agent of {} {}", agent.kind(), agent.name());
+        let condition = self.agent_condition(agent)?;
+        Some(format!("the agent of {} {} {condition}", agent.kind(), agent.name()))
+    }
+
+    /// The same without its subject.
+    pub(crate) fn agent_condition(&self, agent: &AgentId) -> Option<String> {
         match self.observed.sessions.get(agent) {
-            None if self.is_enrolled(agent) => Some(format!("{who} is offline")),
-            None => Some(format!("{who} has not enrolled")),
+            None if self.is_enrolled(agent) => Some("is offline".to_owned()),
+            None => Some("has not enrolled".to_owned()),
             Some(session) => match (session.problem(), &session.report) {
-                (Some(problem), _) => Some(format!("{who} cannot act: {problem}")),
-                (None, None) => Some(format!("{who} has not reported yet")),
+                (Some(problem), _) => Some(format!("cannot act: {problem}")),
+                (None, None) => Some("has not reported yet".to_owned()),
                 (None, Some(_)) => None,
             },
         }

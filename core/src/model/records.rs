@@ -103,6 +103,8 @@ pub struct Device {
     pub bars: Vec<ByteSize>,
     /// Why it is withheld from the pool.
     pub quarantine: Option<String>,
+    /// Where it last failed to come up. That host is given it again only if nothing else will do.
+    pub failed_on: Option<HostName>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

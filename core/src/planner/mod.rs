@@ -62,10 +62,17 @@ fn attempt(
     view: View,
 ) -> Result<Plan, Obstruction> {
     let mut pool = Pool::new(model, key, view);
-    let wanted = spec.hosts.count();
+    match choose(&mut pool, spec) {
+        Err(_) if pool.stop_being_wary() => choose(&mut pool, spec),
+        result => result,
+    }
+}
+
+fn choose<'a>(pool: &mut Pool<'a>, spec: &'a Spec) -> Result<Plan, Obstruction> {
+    let (model, view, wanted) = (pool.model, pool.view, spec.hosts.count());
     let candidates = match &spec.hosts {
         Hosts::Named(names) => names.iter().collect(),
-        Hosts::Selected { labels, .. } => select_hosts(&pool, labels),
+        Hosts::Selected { labels, .. } => select_hosts(pool, labels),
     };
     if candidates.len() < wanted {
         return Err(Obstruction::Hosts { hosts: spec.hosts.clone(), available: candidates.len() });
@@ -76,11 +83,12 @@ fn attempt(
     }
 
     let mut plan = Plan::new();
+    pool.put_back_all();
     for (tried, &host) in candidates.iter().enumerate() {
         if plan.len() == wanted || plan.len() + candidates.len() - tried < wanted {
             break;
         }
-        if let Some(basket) = closest_basket(&mut pool, host, &spec.devices) {
+        if let Some(basket) = closest_basket(pool, host, &spec.devices) {
             pool.take(&basket.units);
             plan.push((host.clone(), basket.devices()));
         }
@@ -88,7 +96,8 @@ fn attempt(
     if plan.len() == wanted {
         return Ok(plan);
     }
-    share_out(Pool::new(model, key, view), &candidates[..wanted], &spec.devices)
+    pool.put_back_all();
+    share_out(pool, &candidates[..wanted], &spec.devices)
 }
 
 /// The composition's own hosts first, so that a resize moves nothing; then the idlest.
@@ -134,7 +143,7 @@ fn closest_basket<'a>(
 /// Fills each entry for all hosts before the next. That finds plans which host-by-host greed
 /// misses, and when there is none, says by how much the whole request falls short.
 fn share_out<'a>(
-    mut pool: Pool<'a>,
+    pool: &mut Pool<'a>,
     hosts: &[&'a HostName],
     requests: &[DeviceRequest],
 ) -> Result<Plan, Obstruction> {
@@ -144,7 +153,7 @@ fn share_out<'a>(
         let (mut available, mut too_far_apart) = (0, None);
         for basket in &mut baskets {
             let offer = pool.offer(basket.host);
-            let filling = basket.fill(&pool, request, &offer)?;
+            let filling = basket.fill(pool, request, &offer)?;
             pool.take(&basket.units);
             available += filling.found;
             if !filling.is_whole && filling.in_reach >= request.count as usize {
@@ -160,6 +169,6 @@ fn share_out<'a>(
             return Err(Obstruction::Devices { entry, request, hosts, available });
         }
     }
-    baskets.iter().try_for_each(|basket| basket.check(&pool))?;
+    baskets.iter().try_for_each(|basket| basket.check(pool))?;
     Ok(baskets.into_iter().map(|basket| (basket.host.clone(), basket.devices())).collect())
 }

@@ -91,13 +91,35 @@ pub(super) struct Pool<'a> {
     /// Filled as hosts need them, so that other fabrics cost nothing.
     fabrics: BTreeMap<&'a FabricName, Vec<Unit<'a>>>,
     taken: BTreeSet<DeviceId>,
+    /// Whether a host is kept from devices that have failed on it, and whether any has been.
+    is_wary: bool,
+    has_withheld: bool,
 }
 
 impl<'a> Pool<'a> {
     pub(super) fn new(model: &'a Model, key: &'a CompositionKey, view: View) -> Self {
         let current = model.compositions.get(key).filter(|_| view == View::Now);
         let current_hosts = current.iter().flat_map(|it| &it.shape.hosts).collect();
-        Self { model, view, current_hosts, key, fabrics: BTreeMap::new(), taken: BTreeSet::new() }
+        Self {
+            model,
+            view,
+            current_hosts,
+            key,
+            fabrics: BTreeMap::new(),
+            taken: BTreeSet::new(),
+            is_wary: true,
+            has_withheld: false,
+        }
+    }
+
+    pub(super) fn put_back_all(&mut self) {
+        self.taken.clear();
+    }
+
+    /// Offers failed devices too from now on. Returns whether that adds any.
+    pub(super) fn stop_being_wary(&mut self) -> bool {
+        self.is_wary = false;
+        self.has_withheld
     }
 
     /// What the composition holds on this host, and what it could add.
@@ -114,6 +136,10 @@ impl<'a> Pool<'a> {
             };
             offer.extend(self.fabrics[fabric].iter().filter(open).cloned());
         }
+        let has_failed_here = |unit: &mut Unit| {
+            !unit.is_held() && unit.devices.iter().any(|it| it.failed_on.as_ref() == Some(host))
+        };
+        self.has_withheld |= self.is_wary && offer.extract_if(.., has_failed_here).count() > 0;
         offer.sort();
         offer
     }
@@ -197,9 +223,9 @@ pub(super) fn check_host(model: &Model, host: &HostName, view: View) -> Result<(
         Ok(_) if model.adapters(host).is_empty() => Some(format!(
             "{host} is not cabled to any fabric; add it to a fabric agent's configuration"
         )),
-        Ok(found) if found.facts.as_ref().is_some_and(|facts| !facts.hot_plug) => {
-            Some(format!("{host} cannot take devices while it runs"))
-        }
+        Ok(found) if found.facts.as_ref().is_some_and(|facts| !facts.hot_plug) => Some(format!(
+            "{host} cannot hot-plug: its agent sees no usable port, or is configured so"
+        )),
         Ok(_) if view == View::Now => model.agent_trouble(&AgentId::Host(host.clone())),
         Ok(_) => None,
     };

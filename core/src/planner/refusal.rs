@@ -65,8 +65,11 @@ pub(super) fn explain(
         let each = if nearest.hosts.count() > 1 { "each of " } else { "" };
         let (devices, hosts) = (list(&nearest.devices), &nearest.hosts);
         let stop = if problem.detail.ends_with('?') { "" } else { "." };
-        problem.detail +=
-            &format!("{stop} The nearest request that fits now is {devices} on {each}{hosts}");
+        let tight = |spec: &Spec| spec.devices.iter().filter(|it| it.locality.is_some()).count();
+        let apart = if tight(&nearest) < tight(spec) { ", further apart" } else { "" };
+        problem.detail += &format!(
+            "{stop} The nearest request that fits now is {devices} on {each}{hosts}{apart}"
+        );
         problem.nearest = serde_json::to_value(nearest).ok().map(Box::new);
     }
     problem
@@ -88,11 +91,17 @@ fn nearest(
     mut spec: Spec,
     first: &Obstruction,
 ) -> Option<Spec> {
+    let was_named = matches!(spec.hosts, Hosts::Named(_));
     first.relax(model, &mut spec)?;
     for _ in 0..RELAXATIONS {
         spec.devices.retain(|request| request.count > 0);
         match attempt(model, key, &spec, View::Now) {
-            Ok(_) => return Some(spec).filter(|spec| !spec.devices.is_empty()),
+            Ok(_) if spec.devices.is_empty() => return None,
+            Ok(plan) if was_named => {
+                let hosts = Hosts::Named(plan.into_iter().map(|(host, _)| host).collect());
+                return Some(Spec { hosts, ..spec });
+            }
+            Ok(_) => return Some(spec),
             Err(next) => next.relax(model, &mut spec)?,
         }
     }

@@ -81,6 +81,7 @@ fn claim(model: &Model, allocation: &Allocation) -> Option<rest::Claim> {
         since: claim.since,
         leaving: matches!(allocation.goal, Goal::Retire(_))
             || allocation.goal.host() != Some(&claim.host),
+        moving_to: allocation.goal.host().filter(|host| **host != claim.host).cloned(),
         waiting_for: waiting_for(model, claim),
         code: is_busy.then(|| Code::DeviceBusy.into()),
         uuid: device.uuid.clone(),
@@ -89,21 +90,29 @@ fn claim(model: &Model, allocation: &Allocation) -> Option<rest::Claim> {
     })
 }
 
+/// Worded to follow "waiting for".
 fn waiting_for(model: &Model, claim: &Claim) -> Option<String> {
+    let remedy = |why: &String| format!("a fault to clear: {why}");
+    let agent = |id: AgentId| {
+        let trouble = model.agent_condition(&id)?;
+        Some(format!("the agent of {} {}, which {trouble}", id.kind(), id.name()))
+    };
     let fabric = |next: &str| match model.fabric_answer(claim) {
-        Some(FabricOutcome::Waiting(what) | FabricOutcome::Failed(what)) => what.clone(),
-        _ => (model.agent_trouble(&AgentId::Fabric(claim.fabric.clone())))
+        Some(FabricOutcome::Waiting(what)) => what.clone(),
+        Some(FabricOutcome::Failed(why)) => remedy(why),
+        _ => agent(AgentId::Fabric(claim.fabric.clone()))
             .unwrap_or_else(|| format!("the switch to {next} port {}", claim.port)),
     };
     let host = |next: &str| match model.host_answer(claim) {
-        Some(HostOutcome::Waiting(what) | HostOutcome::Failed(what)) => what.clone(),
+        Some(HostOutcome::Waiting(what)) => what.clone(),
+        Some(HostOutcome::Failed(why)) => remedy(why),
         Some(HostOutcome::Busy(user)) => format!("its user to let go: {user}"),
         Some(HostOutcome::Released) => "the other devices on its port".to_owned(),
-        _ => (model.agent_trouble(&AgentId::Host(claim.host.clone())))
+        _ => agent(AgentId::Host(claim.host.clone()))
             .unwrap_or_else(|| format!("{} to {next} it", claim.host)),
     };
     let told_to_release = claim.order.is_some_and(|order| order.want == HostWant::Release);
-    claim.fault.clone().or_else(|| match claim.phase {
+    claim.fault.as_ref().map(remedy).or_else(|| match claim.phase {
         Phase::Binding => Some(fabric("bind")),
         Phase::Preparing => Some(host("find")),
         Phase::Ready => None,

@@ -35,6 +35,15 @@ fn one_failure_rolls_back_every_host_and_the_same_request_tries_again() {
 }
 
 #[test]
+fn a_retry_prefers_devices_that_have_not_failed_on_that_host() {
+    let mut world = world();
+    world.hardware.broken.insert(port("a/1"));
+    assert_eq!(world.compose("a", &gpus("h1", 2)), "failed: ");
+    assert!(world.remove("a", "gpu-1").unwrap_err().detail.contains("holds nothing"));
+    assert_eq!(world.compose("a", &gpus("h1", 2)), "ready: gpu-2@h1, gpu-3@h1");
+}
+
+#[test]
 fn a_failed_resize_leaves_what_was_ready_and_a_later_fault_only_degrades() {
     let mut world = world();
     world.compose("a", &gpus("h1", 1));

@@ -96,7 +96,7 @@ fn rule_6_silence_degrades_but_never_releases() {
     assert_eq!(world.outcome("a"), "decomposing: gpu-1@h1");
     assert_eq!(
         world.get("a").unwrap().claims[0].waiting_for.as_deref(),
-        Some("the agent of host h1 is offline")
+        Some("the agent of host h1, which is offline")
     );
     assert_eq!(world.hardware.bound.len(), 1);
 }

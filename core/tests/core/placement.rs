@@ -68,7 +68,7 @@ fn a_refusal_gives_the_obstacle_the_amounts_and_a_request_that_fits() {
         (
             "hosts: h2, devices: [{kind: gpu, count: 5, locality: switch}]",
             422,
-            "h2 needs 5 GPUs under one switch, but no switch has more than 4. The nearest request that fits now is 5 GPUs on h2",
+            "h2 needs 5 GPUs under one switch, but no switch has more than 4. The nearest request that fits now is 5 GPUs on h2, further apart",
         ),
         (
             "hosts: h1, devices: [{kind: gpu, count: 9}, {kind: nvme}]",

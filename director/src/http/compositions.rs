@@ -5,7 +5,7 @@ use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use laneyard_api::rest::{Composition, CompositionState, DeviceList, Page};
-use laneyard_api::{Code, CompositionName, HostName, Period, Spec};
+use laneyard_api::{Code, CompositionId, CompositionName, HostName, Period, Spec};
 use laneyard_core::records::{self, CompositionKey, Stage};
 use laneyard_core::view::{self, Outcome};
 use laneyard_core::{Action, Model, Precondition};
@@ -197,8 +197,11 @@ async fn carry_out(
     let deadline = deadline(change.wait)?;
     let accepted = app.act(caller, action, change.is_dry_run()).await?;
     let asked = accepted.composition(key)?;
+    if change.is_dry_run() {
+        return Ok(preview(app, &accepted, asked));
+    }
     // An error that is there already is from an earlier request, which this one left as it was.
-    if change.is_dry_run() || asked.last_error.is_some() {
+    if asked.last_error.is_some() && asked.state == CompositionState::Ready {
         return Ok(show(StatusCode::OK, &accepted, asked));
     }
     fn ours<'a>(
@@ -277,7 +280,7 @@ async fn decompose(
         return Ok(StatusCode::NO_CONTENT.into_response());
     };
     if change.is_dry_run() {
-        return Ok(show(StatusCode::OK, &accepted, asked));
+        return Ok(preview(app, &accepted, asked));
     }
     let is_left = |model: &Model, it: &records::Composition| {
         it.stage == Stage::Decomposing
@@ -295,6 +298,15 @@ async fn decompose(
         Some(it) => show(StatusCode::OK, &model, it),
         None => StatusCode::NO_CONTENT.into_response(),
     })
+}
+
+/// A dry run's own id and ETag would go to the next real change, so it shows the stored ones.
+fn preview(app: &App, model: &Model, planned: &records::Composition) -> Response {
+    let (id, etag) = match app.writer.snapshot().composition(&planned.key) {
+        Ok(stored) => (stored.id.clone(), stored.etag.clone()),
+        Err(_) => (CompositionId::dry_run(), String::new()),
+    };
+    Json(Composition { id, etag, ..view::composition(model, planned) }).into_response()
 }
 
 fn show(status: StatusCode, model: &Model, composition: &records::Composition) -> Response {

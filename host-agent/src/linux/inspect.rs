@@ -41,8 +41,11 @@ fn locate(root: &Path, item: &DeviceItem) -> Result<Bound, String> {
         ([port], _) => {
             Ok(Bound { port: Some((*port).clone()), functions: those(&|it| it.is_below(port)) })
         }
+        _ if all.iter().all(|it| it.pci_id() != Some(item.pci_id)) => {
+            Ok(Bound { port: None, functions: Vec::new() })
+        }
         (_, Some(slot)) if item.kind != Kind::Nvme || item.serial.is_none() => Err(format!(
-            "{} hot-plug ports have slot number {slot}, so the device cannot be told from others",
+            "the device is known by slot number {slot}, but {} hot-plug ports have that number",
             ports.len()
         )),
         _ => {

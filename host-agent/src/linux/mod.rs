@@ -56,18 +56,21 @@ impl Linux {
         let root = config.root.clone().unwrap_or_else(|| "/".into());
         let functions =
             sysfs::functions(&root).map_err(|cause| Error::File { path: root.clone(), cause })?;
+        let ports: Vec<_> = functions.iter().filter_map(sysfs::Function::hotplug_port).collect();
+        let is_unique = |slot| ports.iter().filter(|port| port.slot == slot).count() == 1;
+        let can_find_devices = ports.iter().any(|port| is_unique(port.slot));
+        if !can_find_devices {
+            tracing::warn!(
+                "no hot-plug port has a slot number of its own, or only root can read it"
+            );
+        }
         let facts = HostFacts {
             labels: config.labels.clone().unwrap_or_default(),
             kernel: sysfs::text(root.join("proc/sys/kernel/osrelease")),
-            hot_plug: config.hot_plug.unwrap_or(true),
+            hot_plug: config.hot_plug.unwrap_or(can_find_devices),
             max_devices: config.max_devices.map(Number::get),
-            ports: functions.iter().filter_map(sysfs::Function::hotplug_port).collect(),
+            ports,
         };
-        if facts.ports.is_empty() {
-            tracing::warn!(
-                "no hot-plug ports are visible; only root can read a port's slot number"
-            );
-        }
         let driverless = [&config.driverless[..], &[STAND_IN]].concat();
         Ok(Self {
             root,

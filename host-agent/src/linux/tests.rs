@@ -13,9 +13,16 @@ const DRIVE: (u16, u16) = (0x144d, 0xa826);
 fn host() -> (TempDir, FakeKernel, Linux) {
     let folder = tempfile::tempdir().unwrap();
     let kernel = FakeKernel::new(folder.path().to_owned(), &[1, 2]).unwrap();
+    let linux = agent_on(&kernel);
+    (folder, kernel, linux)
+}
+
+fn agent_on(kernel: &FakeKernel) -> Linux {
     let config = format!("{{name: h, director: 'https://d', root: {:?}}}", kernel.root);
-    let linux = Linux::new(&document::read(config.as_bytes()).unwrap()).unwrap();
-    (folder, kernel, Linux { grace: Duration::ZERO, ..linux })
+    Linux {
+        grace: Duration::ZERO,
+        ..Linux::new(&document::read(config.as_bytes()).unwrap()).unwrap()
+    }
 }
 
 fn entry(want: HostWant, (vendor, device): (u16, u16), serial: Option<&str>) -> HostEntry {
@@ -132,8 +139,9 @@ async fn what_cannot_be_told_is_never_taken_for_released() {
     assert_eq!(linux.converge(&release).await, HostOutcome::Released);
 
     kernel.set_slot_number(1, 2).unwrap();
-    assert!(said(&linux, &release).await.contains("2 hot-plug ports have slot number 2"));
+    assert!(said(&linux, &release).await.contains("slot number 2, but 2 hot-plug ports"));
     assert!(!kernel.is_asked_to_remove(1));
+    assert!(linux.facts.hot_plug && !agent_on(&kernel).facts.hot_plug);
 
     fs::remove_dir_all(kernel.root.join("sys/bus")).unwrap();
     assert!(said(&linux, &release).await.contains("cannot be read"));
