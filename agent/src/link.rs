@@ -149,8 +149,13 @@ impl Dialler {
                 }
                 message = socket.next() => {
                     heard = Instant::now();
-                    if let Message::Text(text) = message.ok_or("it closed the connection")?? {
-                        self.receive(serde_json::from_str(&text)?, backoff)?;
+                    match message {
+                        None | Some(Err(tungstenite::Error::Io(_))) => {
+                            return Err("the connection has closed".into());
+                        }
+                        Some(message) => if let Message::Text(text) = message? {
+                            self.receive(serde_json::from_str(&text)?, backoff)?;
+                        },
                     }
                 }
                 _ = beat.tick() => {

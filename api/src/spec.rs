@@ -47,6 +47,21 @@ impl Spec {
         sorted(self) == sorted(other)
     }
 
+    /// Reads back a spec that the director wrote. Moves can take one past the limit on entries,
+    /// and a limit on input must never make a database unreadable.
+    pub fn stored<'de, D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        struct Stored {
+            name: Option<CompositionName>,
+            hosts: Hosts,
+            devices: Vec<DeviceRequest>,
+            #[serde(default)]
+            labels: Labels,
+        }
+        let Stored { name, hosts, devices, labels } = Stored::deserialize(input)?;
+        Ok(Self { name, hosts, devices, labels })
+    }
+
     fn check(fields: SpecFields) -> Result<Self, String> {
         let SpecFields { name, hosts, devices: entries, labels, .. } = fields;
         let (mut devices, mut total) = (Vec::new(), 0);

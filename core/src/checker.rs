@@ -12,10 +12,7 @@ use crate::model::records::{Allocation, AllocationId, Claim, Composition, Goal, 
 
 /// Everything that is wrong with a model. This reads all of it.
 pub fn check(model: &Model) -> Vec<String> {
-    let allocated = model.allocations.keys().map(|id| id.device);
-    let devices = allocated.chain(model.claims.values().map(|claim| claim.device())).collect();
-    let mut wrong = check_devices(model, &devices);
-
+    let mut wrong = check_lending(model);
     let mut held: BTreeMap<_, Vec<&Allocation>> = BTreeMap::new();
     for allocation in model.allocations.values() {
         held.entry(allocation.composition()).or_default().push(allocation);
@@ -28,6 +25,13 @@ pub fn check(model: &Model) -> Vec<String> {
         wrong.push("the indexes disagree with the records".to_owned());
     }
     wrong
+}
+
+/// The part of `check` that safety rests on: who has which device.
+pub fn check_lending(model: &Model) -> Vec<String> {
+    let allocated = model.allocations.keys().map(|id| id.device);
+    let devices = allocated.chain(model.claims.values().map(|claim| claim.device())).collect();
+    check_devices(model, &devices)
 }
 
 /// What is wrong with some devices' allocations and claims. Cheap enough for every step.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use laneyard_api::agent::{AgentId, DirectorMessage};
 use laneyard_api::{Code, Problem, TermId};
-use laneyard_core::{Input, Model, SessionId, check, desired, step};
+use laneyard_core::{Input, Model, SessionId, check, check_lending, desired, step};
 use tokio::sync::mpsc::error::TrySendError;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, interval, timeout_at};
@@ -205,11 +205,50 @@ impl Writer {
 
 async fn take_over(store: &mut Store) -> Result<Model, Error> {
     let loaded = store.take_over().await?;
-    if let violations @ [_, ..] = &check(&loaded)[..] {
+    if let violations @ [_, ..] = &check_lending(&loaded)[..] {
         return Err(Error::Inconsistent(violations.join("; ")));
     }
+    // The rest endangers no device, and decomposing cures it, which needs a running director.
+    check(&loaded).iter().for_each(|violation| tracing::error!("{violation}"));
     let input = Input::Takeover(TermId(secret::number()));
     let step = step(&loaded, input, Timestamp::now()).map_err(Box::new)?;
     store.commit((&loaded, &step.model), &step.changes, &step.events).await?;
     Ok(step.model)
+}
+
+#[cfg(test)]
+mod tests {
+    use laneyard_core::Action;
+    use sqlx::{Connection, SqliteConnection};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn rule_1_what_could_not_be_stored_is_never_seen_and_the_writer_recovers() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("db");
+        let (writer, handle) = Writer::start(Store::open(&path).await.unwrap()).await.unwrap();
+        tokio::spawn(writer.run());
+        let create = |name: &str| {
+            let (name, only_if) = (name.parse().unwrap(), Default::default());
+            let action = Action::CreateTenant { name, only_if };
+            handle.submit(Input::Request { actor: "test".into(), action })
+        };
+
+        let mut other = SqliteConnection::connect(path.to_str().unwrap()).await.unwrap();
+        let fault = "CREATE TRIGGER fault BEFORE INSERT ON tenants WHEN NEW.name = 'lost' \
+                     BEGIN SELECT RAISE(ABORT, 'the disk is full'); END";
+        sqlx::query(fault).execute(&mut other).await.unwrap();
+        assert!(create("lost").await.unwrap_err().code.is(Code::Unavailable));
+        let lost = "lost".parse().unwrap();
+        assert!(handle.snapshot().tenant(&lost).is_err());
+
+        let model = loop {
+            match create("kept").await {
+                Ok(model) => break model,
+                Err(problem) => assert!(problem.code.is(Code::Unavailable)),
+            }
+        };
+        assert!(model.tenant(&lost).is_err() && handle.can_write().is_ok());
+    }
 }

@@ -59,8 +59,9 @@ pub struct Options {
 pub struct Demo {
     pub url: String,
     pub token: String,
-    director: Director,
+    /// Stopped before the director, so that they do not complain of losing it.
     agents: JoinSet<Result<Infallible, laneyard_agent::Error>>,
+    director: Director,
     client: Client,
     agents_url: DirectorUrl,
     state: StateDir,

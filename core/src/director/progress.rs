@@ -4,11 +4,12 @@
 use std::collections::BTreeSet;
 
 use laneyard_api::rest::CompositionState;
-use laneyard_api::{Code, Obstacle, ObstacleKind, Problem};
+use laneyard_api::{Code, DeviceId, Obstacle, ObstacleKind, Problem};
 
 use super::{compose, respec};
 use crate::model::records::{Allocation, Composition, CompositionKey, Goal, Origin, Stage};
 use crate::model::{Model, Subject, Transaction};
+use crate::planner;
 
 /// Takes a composition one step. Any change brings it back for another.
 pub(super) fn review(tx: &mut Transaction, key: &CompositionKey) {
@@ -101,7 +102,7 @@ fn roll_back(tx: &mut Transaction, composition: Composition, problem: Problem) {
             Goal::Add { moved_from: None, .. } => (key.clone(), Goal::Release),
             // A moved drive holds someone's data, so it never falls back into the pool.
             Goal::Add { host, moved_from: Some(origin) } => {
-                let (owner, host) = if can_take_back(tx, &origin) {
+                let (owner, host) = if can_take_back(tx, &origin, allocation.id.device) {
                     (origin.key, origin.host)
                 } else {
                     (key.clone(), host)
@@ -127,8 +128,10 @@ fn roll_back(tx: &mut Transaction, composition: Composition, problem: Problem) {
     }
 }
 
-fn can_take_back(model: &Model, origin: &Origin) -> bool {
-    model.composition(&origin.key).is_ok_and(|source| {
-        source.id == origin.id && respec::only_host(source).is_ok_and(|host| *host == origin.host)
-    })
+fn can_take_back(model: &Model, origin: &Origin, device: DeviceId) -> bool {
+    let is_as_it_was = model.composition(&origin.key).is_ok_and(|source| {
+        let is_the_same = source.id == origin.id && source.proven.is_some();
+        is_the_same && respec::only_host(source).is_ok_and(|host| *host == origin.host)
+    });
+    is_as_it_was && planner::has_room(model, &origin.host, device)
 }

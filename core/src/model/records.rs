@@ -159,6 +159,7 @@ pub struct Composition {
 /// A spec, and the hosts that it came to.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Shape {
+    #[serde(deserialize_with = "Spec::stored")]
     pub spec: Spec,
     pub hosts: Vec<HostName>,
 }

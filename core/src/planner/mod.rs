@@ -36,6 +36,10 @@ pub(crate) fn check_move(model: &Model, host: &HostName, ids: &[DeviceId]) -> Re
     check(View::Now).map_err(|found| refusal::verdict(model, found, check(View::Idle).err()))
 }
 
+pub(crate) fn has_room(model: &Model, host: &HostName, device: DeviceId) -> bool {
+    pool::check_room(model, host, &[&model.devices[&device]], View::Now).is_ok()
+}
+
 pub(crate) fn suits(request: &DeviceRequest, device: &Device) -> bool {
     request.kind == device.id.kind
         && request

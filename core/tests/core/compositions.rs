@@ -140,6 +140,16 @@ fn a_failed_move_goes_back_and_none_crosses_tenants() {
 }
 
 #[test]
+fn a_spec_that_a_move_has_taken_past_the_input_limit_still_loads() {
+    let mut world = World::new(rack(2, &[&["PM174X"; 64].join("+"), "H100"]));
+    world.compose("a", &gpus("h1", 1));
+    world.compose("b", &format!("hosts: h2, devices: [{}]", ["{kind: nvme}"; 64].join(",")));
+    world.move_to("b", "gpu-1").unwrap();
+    world.restart_director(&world.model.clone());
+    assert_eq!(world.get("b").unwrap().spec["devices"].as_array().unwrap().len(), 65);
+}
+
+#[test]
 fn what_binds_together_is_lent_and_taken_back_together() {
     let mut world = world();
     let drive = "devices: [{kind: nvme}]";

@@ -27,6 +27,7 @@ fn request(world: &mut World, rng: &mut Rng) {
 }
 
 fn disturb(world: &mut World, rng: &mut Rng) {
+    assert_eq!(check(&world.model), [""; 0]);
     let agent = rng.choice(world.agents()).unwrap();
     match rng.u8(..16) {
         0 => world.restart_director(&world.model.clone()),

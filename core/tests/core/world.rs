@@ -14,7 +14,7 @@ use laneyard_api::{
 };
 use laneyard_core::agent::fabric::{self, CommandError};
 use laneyard_core::agent::host;
-use laneyard_core::records::CompositionKey;
+use laneyard_core::records::{CompositionKey, Record};
 use laneyard_core::{Action, Input, Model, SessionId, check, desired, step, view};
 
 use crate::hardware::Hardware;
@@ -224,7 +224,14 @@ impl World {
 
     pub(crate) fn restart_director(&mut self, stored: &Model) {
         self.agents().into_iter().for_each(|agent| self.cut_off(agent));
-        self.model = Model::load(stored.generation(), stored.sequence(), stored.records());
+        let read_back = |record| match record {
+            Record::Composition(it) => {
+                Record::Composition(serde_json::from_value(serde_json::json!(it)).unwrap())
+            }
+            other => other,
+        };
+        self.model =
+            Model::load(stored.generation(), stored.sequence(), stored.records().map(read_back));
         self.input(Input::Takeover(TermId(self.counter))).unwrap();
         self.agents().into_iter().for_each(|agent| self.connect(agent));
     }

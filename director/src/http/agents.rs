@@ -83,7 +83,12 @@ async fn converse(
     loop {
         tokio::select! {
             changed = orders.changed() => {
-                changed.map_err(|_| "another session has taken this one's place")?;
+                if changed.is_err() {
+                    return match app.writer.snapshot().session(agent) {
+                        Some(other) if other != session => Err("another agent has its place".into()),
+                        _ => Ok(()),
+                    };
+                }
                 let orders = orders.borrow_and_update().clone();
                 if let Some(orders) = orders {
                     send(socket, &orders).await?;
