@@ -153,9 +153,11 @@ impl Dialler {
                         None | Some(Err(tungstenite::Error::Io(_))) => {
                             return Err("the connection has closed".into());
                         }
-                        Some(message) => if let Message::Text(text) = message? {
+                        Some(Err(error)) => return Err(error.into()),
+                        Some(Ok(Message::Text(text))) => {
                             self.receive(serde_json::from_str(&text)?, backoff)?;
-                        },
+                        }
+                        Some(Ok(_)) => {}
                     }
                 }
                 _ = beat.tick() => {

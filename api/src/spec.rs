@@ -87,6 +87,16 @@ impl Spec {
     }
 }
 
+/// "4 GPUs on each of node-1, node-2".
+impl fmt::Display for Spec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let devices =
+            if self.devices.is_empty() { "nothing".to_owned() } else { list(&self.devices) };
+        let each = if self.hosts.count() > 1 { "each of " } else { "" };
+        write!(f, "{devices} on {each}{}", self.hosts)
+    }
+}
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct SpecFields {

@@ -12,7 +12,12 @@ use crate::model::records::{Allocation, AllocationId, Claim, Composition, Goal, 
 
 /// Everything that is wrong with a model. This reads all of it.
 pub fn check(model: &Model) -> Vec<String> {
-    let mut wrong = check_lending(model);
+    [check_lending(model), check_bookkeeping(model)].concat()
+}
+
+/// The part of `check` that endangers no device: compositions against their specs, and indexes.
+pub fn check_bookkeeping(model: &Model) -> Vec<String> {
+    let mut wrong = Vec::new();
     let mut held: BTreeMap<_, Vec<&Allocation>> = BTreeMap::new();
     for allocation in model.allocations.values() {
         held.entry(allocation.composition()).or_default().push(allocation);

@@ -11,6 +11,6 @@ mod model;
 mod planner;
 pub mod view;
 
-pub use checker::{check, check_lending};
+pub use checker::{check, check_bookkeeping, check_lending};
 pub use director::{Action, Input, Precondition, desired, step};
 pub use model::{Change, Model, SessionId, Step, records};

@@ -7,7 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use laneyard_api::agent::{AgentId, DirectorMessage};
 use laneyard_api::{Code, Problem, TermId};
-use laneyard_core::{Input, Model, SessionId, check, check_lending, desired, step};
+use laneyard_core::{Input, Model, SessionId, check_bookkeeping, check_lending, desired, step};
 use tokio::sync::mpsc::error::TrySendError;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, interval, timeout_at};
@@ -209,7 +209,7 @@ async fn take_over(store: &mut Store) -> Result<Model, Error> {
         return Err(Error::Inconsistent(violations.join("; ")));
     }
     // The rest endangers no device, and decomposing cures it, which needs a running director.
-    check(&loaded).iter().for_each(|violation| tracing::error!("{violation}"));
+    check_bookkeeping(&loaded).iter().for_each(|violation| tracing::error!("{violation}"));
     let input = Input::Takeover(TermId(secret::number()));
     let step = step(&loaded, input, Timestamp::now()).map_err(Box::new)?;
     store.commit((&loaded, &step.model), &step.changes, &step.events).await?;

@@ -158,10 +158,11 @@ impl Site {
     }
 
     #[track_caller]
-    pub fn await_agent(&self, kind: &str, name: &str, state: &str) {
-        eventually(&format!("{kind} {name} to be {state}"), || {
+    pub fn await_agent(&self, kind: &str, name: &str) {
+        eventually(&format!("{kind} {name} to be online"), || {
             let shown = self.run(&format!("{kind}s show {name} --output json")).stdout;
-            (serde_json::from_str::<Value>(&shown).ok()?["agent"]["state"] == state).then_some(())
+            (serde_json::from_str::<Value>(&shown).ok()?["agent"]["state"] == "online")
+                .then_some(())
         });
     }
 }

@@ -58,6 +58,11 @@ impl AgentId {
         }
     }
 
+    /// "the agent of host node-1".
+    pub fn in_words(&self) -> String {
+        format!("the agent of {} {}", self.kind(), self.name())
+    }
+
     pub fn name(&self) -> &str {
         match self {
             Self::Fabric(name) => name.as_str(),

@@ -166,7 +166,7 @@ async fn an_agent_cannot_speak_for_another_host_or_fabric() {
     let rig = Rig::start(site());
     rig.site.configure("host", "other", "root: kernel");
     let other = rig.site.start_agent("host", "other");
-    rig.site.await_agent("host", "other", "online");
+    rig.site.await_agent("host", "other");
     drop(other);
     let site = &rig.site;
     let identity: Value = serde_json::from_str(&site.read("other-state/identity.json")).unwrap();

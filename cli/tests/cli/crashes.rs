@@ -124,8 +124,8 @@ impl Rig {
     }
 
     fn await_agents(&self) {
-        self.site.await_agent("fabric", "f", "online");
-        self.site.await_agent("host", "h", "online");
+        self.site.await_agent("fabric", "f");
+        self.site.await_agent("host", "h");
     }
 
     pub(crate) fn hold_at(&self, point: Option<Point>) {

@@ -29,7 +29,6 @@ impl Answer {
 
 impl Http {
     pub(crate) fn new(url: &str, token: &str, trust: &Trust) -> Self {
-        let trust = if url.starts_with("http:") { &Trust::Authorities(Vec::new()) } else { trust };
         Self {
             client: trust.http_client().no_proxy().build().unwrap(),
             url: url.into(),

@@ -17,5 +17,12 @@ fn site() -> Site {
 fn start_demo(site: &Site, flags: &str) -> (Process, http::Http) {
     let (process, greeting) = site.serve("demo", &format!("demo --listen 127.0.0.1:0 {flags}"));
     let text = |key: &str| greeting[key].as_str().unwrap().to_owned();
-    (process, http::Http::new(&text("url"), &text("token"), &laneyard_client::tls::Trust::System))
+    (
+        process,
+        http::Http::new(
+            &text("url"),
+            &text("token"),
+            &laneyard_client::tls::Trust::Authorities(Vec::new()),
+        ),
+    )
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use laneyard_api::rest::CompositionState;
-use laneyard_api::{Code, CompositionId, DeviceId, HostName, Hosts, Problem, Spec, list};
+use laneyard_api::{Code, CompositionId, DeviceId, HostName, Hosts, Problem, Spec};
 
 use crate::model::records::{Allocation, Composition, CompositionKey, Goal, Shape, Stage};
 use crate::model::{Model, Subject, Transaction};
@@ -59,7 +59,7 @@ pub(super) fn compose(
         if !same && !may_resize && existing.state != CompositionState::Failed {
             return Err(Code::AlreadyExists.because(format!(
                 "{key} already exists with another request ({}); resize it, or use another name",
-                describe(&existing.shape)
+                existing.shape.spec
             )));
         }
     }
@@ -70,7 +70,7 @@ pub(super) fn compose(
         Some(_) => ("composition.resized", "changed"),
         None => ("composition.created", "composed"),
     };
-    tx.event(kind, Subject::Composition(key), format!("{verb} {key}: {}", describe(&shape)));
+    tx.event(kind, Subject::Composition(key), format!("{verb} {key}: {}", shape.spec));
     let composition = existing.unwrap_or_else(|| Composition {
         key: key.clone(),
         id: CompositionId::new(tx.term(), tx.new_generation),
@@ -172,10 +172,4 @@ pub(super) fn refuse_if_decomposing(composition: &Composition) -> Result<(), Pro
             .because(format!("{} is being decomposed; wait until it has gone", composition.key))),
         _ => Ok(()),
     }
-}
-
-fn describe(Shape { spec, .. }: &Shape) -> String {
-    let devices = if spec.devices.is_empty() { "nothing".to_owned() } else { list(&spec.devices) };
-    let each = if spec.hosts.count() > 1 { "each of " } else { "" };
-    format!("{devices} on {each}{}", spec.hosts)
 }

@@ -52,8 +52,8 @@ pub(super) fn connect(
         )
     });
     let (event, message) = match &fenced {
-        Some(why) => ("agent.impaired", format!("the agent of {kind} {name} cannot act: {why}")),
-        None => ("agent.online", format!("the agent of {kind} {name} connected")),
+        Some(why) => ("agent.impaired", format!("{} cannot act: {why}", agent.in_words())),
+        None => ("agent.online", format!("{} connected", agent.in_words())),
     };
     tx.event(event, Subject::Agent(agent), message);
     let Hello { instance, version, .. } = hello;
@@ -101,7 +101,7 @@ pub(super) fn receive(
     let was_impaired = session.problem().is_some();
     let session = Session { report: Some(report), ..session };
     if let Some(why) = session.problem().filter(|_| !was_impaired) {
-        let message = format!("the agent of {} {} cannot act: {why}", agent.kind(), agent.name());
+        let message = format!("{} cannot act: {why}", agent.in_words());
         tx.event("agent.impaired", Subject::Agent(agent), message);
     }
     tx.observed_mut().sessions.insert(agent.clone(), session);
@@ -124,7 +124,7 @@ pub(super) fn disconnect(tx: &mut Transaction, agent: &AgentId, id: SessionId) {
     if let AgentId::Host(host) = agent {
         tx.observed_mut().away.entry(host.clone()).or_insert(now);
     }
-    let message = format!("the agent of {} {} disconnected", agent.kind(), agent.name());
+    let message = format!("{} disconnected", agent.in_words());
     tx.event("agent.offline", Subject::Agent(agent), message);
     tx.notify(agent.clone());
 }

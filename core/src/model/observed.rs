@@ -87,7 +87,7 @@ impl Model {
     /// Why an agent cannot be given work now.
     pub(crate) fn agent_trouble(&self, agent: &AgentId) -> Option<String> {
         let condition = self.agent_condition(agent)?;
-        Some(format!("the agent of {} {} {condition}", agent.kind(), agent.name()))
+        Some(format!("{} {condition}", agent.in_words()))
     }
 
     /// The same without its subject.

@@ -62,14 +62,10 @@ pub(super) fn explain(
     let nearest = nearest(model, key, spec.clone(), &now);
     let mut problem = verdict(model, now, attempt(model, key, spec, View::Idle).err());
     if let Some(nearest) = nearest {
-        let each = if nearest.hosts.count() > 1 { "each of " } else { "" };
-        let (devices, hosts) = (list(&nearest.devices), &nearest.hosts);
         let stop = if problem.detail.ends_with('?') { "" } else { "." };
         let tight = |spec: &Spec| spec.devices.iter().filter(|it| it.locality.is_some()).count();
         let apart = if tight(&nearest) < tight(spec) { ", further apart" } else { "" };
-        problem.detail += &format!(
-            "{stop} The nearest request that fits now is {devices} on {each}{hosts}{apart}"
-        );
+        problem.detail += &format!("{stop} The nearest request that fits now is {nearest}{apart}");
         problem.nearest = serde_json::to_value(nearest).ok().map(Box::new);
     }
     problem

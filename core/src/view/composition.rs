@@ -95,7 +95,7 @@ fn waiting_for(model: &Model, claim: &Claim) -> Option<String> {
     let remedy = |why: &String| format!("a fault to clear: {why}");
     let agent = |id: AgentId| {
         let trouble = model.agent_condition(&id)?;
-        Some(format!("the agent of {} {}, which {trouble}", id.kind(), id.name()))
+        Some(format!("{}, which {trouble}", id.in_words()))
     };
     let fabric = |next: &str| match model.fabric_answer(claim) {
         Some(FabricOutcome::Waiting(what)) => what.clone(),

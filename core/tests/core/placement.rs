@@ -5,7 +5,7 @@ use laneyard_api::list;
 use crate::hardware::rack;
 use crate::world::World;
 
-/// Chassis `a` and `b` have 4 H100 each, `c` has 2 L40S, and only `b` has a drive.
+/// Chassis `a` and `b` have 4 H100 each, `c` has 2 L40S and an A100, and only `b` has a drive.
 fn world() -> World {
     World::new(rack(3, &["H100 H100 H100 H100", "H100 H100 H100 H100 PM174X", "L40S L40S A100"]))
 }

@@ -40,7 +40,6 @@ pub(crate) struct World {
     pub(crate) hardware: Hardware,
     pub(crate) queue: Vec<Pending>,
     pub(crate) now: Duration,
-    pub(crate) offline: BTreeSet<usize>,
     /// Ports whose command the present run of the fabric agent is waiting for.
     pub(crate) awaited: BTreeSet<Port>,
     pub(crate) fabric: (fabric::Machine, fabric::Ledger),
@@ -81,7 +80,6 @@ impl World {
             hardware: Hardware { inventory, ..Hardware::default() },
             queue: Vec::new(),
             now: Duration::ZERO,
-            offline: BTreeSet::new(),
             awaited: BTreeSet::new(),
             last_sent: Vec::new(),
             counter: 0,
@@ -178,7 +176,6 @@ impl World {
 
     pub(crate) fn connect(&mut self, agent: usize) {
         self.counter += 1;
-        self.offline.remove(&agent);
         self.last_sent.retain(|(from, _)| *from != agent);
         let last = match self.hosts.get(agent) {
             Some((_, ledger)) => ledger.desired.as_ref().map(|it| it.stamp),
@@ -196,7 +193,6 @@ impl World {
     }
 
     pub(crate) fn cut_off(&mut self, agent: usize) {
-        self.offline.insert(agent);
         match self.hosts.get_mut(agent) {
             Some((machine, _)) => machine.handle(host::Input::Disconnected, self.now),
             None => self.fabric.0.handle(fabric::Input::Disconnected, self.now),
@@ -238,7 +234,7 @@ impl World {
 
     pub(crate) fn happen(&mut self, pending: Pending) {
         match pending {
-            Pending::Orders(agent, _) if self.offline.contains(&agent) => {}
+            Pending::Orders(agent, _) if self.model.session(&id(agent)).is_none() => {}
             Pending::Orders(_, DirectorMessage::Fabric(orders)) => {
                 drop(self.fabric.0.accept(orders))
             }

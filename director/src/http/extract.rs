@@ -76,12 +76,14 @@ impl<T: DeserializeOwned + IntoParams> FromRequestParts<App> for Query<T> {
                 None => drop(fields.insert(name.into(), value.into())),
             }
         }
-        // Serde's complaint does not name the parameter, but all are optional, so each can be tried.
-        for (name, value) in &fields {
-            let alone = T::deserialize(&serde_json::json!({name: value}));
-            alone.map_err(|why| invalid(format!("parameter `{name}`: {why}")))?;
-        }
-        serde_json::from_value(fields.into()).map(Self).map_err(invalid)
+        T::deserialize(&fields).map(Self).map_err(|why| {
+            // Serde's complaint names no parameter, but all are optional, so each can be tried.
+            let named = fields.iter().find_map(|(name, value)| {
+                let why = T::deserialize(&serde_json::json!({name: value})).err()?;
+                Some(invalid(format!("parameter `{name}`: {why}")))
+            });
+            named.unwrap_or_else(|| invalid(why))
+        })
     }
 }
 

@@ -62,7 +62,7 @@ fn a_drive_moves_between_two_kernels_with_its_data() {
         first.join(&site);
         second.join(&site);
         for (kind, name) in [("fabric", "lab"), ("host", "h1"), ("host", "h2")] {
-            site.await_agent(kind, name, "online");
+            site.await_agent(kind, name);
         }
     });
     assert!(site.refused("compose a --host h1 --nvme 1").contains("fabrics adopt lab"));
@@ -86,7 +86,7 @@ fn a_drive_moves_between_two_kernels_with_its_data() {
     (director, fabric_agent) = (site.start_director(), site.start_agent("fabric", "lab"));
     first.start_agent();
     for (kind, name) in [("fabric", "lab"), ("host", "h1"), ("host", "h2")] {
-        site.await_agent(kind, name, "online");
+        site.await_agent(kind, name);
     }
     assert_eq!(first.sh(&identity), before);
 
