@@ -72,6 +72,17 @@ fn compose_never_changes_what_exists_but_resize_and_move_do() {
 }
 
 #[test]
+fn nics_and_fpgas_are_lent_and_taken_back() {
+    let site = site();
+    let _demo = start_demo(&site, "--instant");
+    let claims = site.json("compose a --host node-1 --nic 1 --fpga 1")["claims"].take();
+    assert_eq!(column(&claims, "device"), ["nic-3", "fpga-1"]);
+    assert_eq!(column(&claims, "phase"), ["ready"; 2]);
+    site.ok("decompose a");
+    assert_eq!(site.listed("devices", "state"), ["free"; 40]);
+}
+
+#[test]
 fn exit_codes_tell_bad_usage_from_refusal() {
     let site = site();
     assert!(site.refused("devices").contains("no director is known"));
