@@ -48,6 +48,12 @@ pub struct DirectorUrl {
     port: u16,
 }
 
+impl DirectorUrl {
+    pub fn address(&self) -> (&str, u16) {
+        (&self.host, self.port)
+    }
+}
+
 impl std::str::FromStr for DirectorUrl {
     type Err = Invalid;
 

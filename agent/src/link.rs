@@ -110,7 +110,7 @@ impl Dialler {
 
     async fn dial(&self) -> Result<Socket, Failure> {
         let Settings { id, director, .. } = &self.settings;
-        let stream = TcpStream::connect((director.host.as_str(), director.port)).await?;
+        let stream = TcpStream::connect(director.address()).await?;
         stream.set_nodelay(true)?;
         let stream = self.tls.connect(DIRECTOR_TLS_NAME.try_into()?, stream).await?;
         let url = format!("wss://{DIRECTOR_TLS_NAME}/agent/{}/{}/session", id.kind(), id.name());

@@ -97,12 +97,17 @@ pub struct Adapter {
     pub port: Port,
     /// How many ports can be bound to it at once, if the fabric has a limit.
     pub hotplug_ports: Option<u32>,
+    /// The slot numbers of those ports on the host, if the fabric can choose among them.
+    #[serde(default)]
+    pub slots: Vec<u16>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Chassis {
     pub name: ChassisName,
     pub slots: Vec<Slot>,
+    /// What its lent devices may draw together.
+    pub power_budget_watts: Option<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -127,7 +132,59 @@ pub struct Endpoint {
     pub model: Option<String>,
     pub size_bytes: Option<ByteSize>,
     /// The memory BARs of its first function, where known.
-    pub bars: Vec<ByteSize>,
+    pub bars: Vec<Bar>,
+    /// Overrides the rated power that the id has.
+    pub power_watts: Option<u32>,
+    /// Whether the driver knows that it has never held data, as only a simulator can.
+    #[serde(default)]
+    pub is_blank: bool,
+}
+
+/// A range of addresses that a device needs, aligned to its own size.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(from = "StoredBar")]
+pub struct Bar {
+    pub size: ByteSize,
+    /// One that is not must go in its port's ordinary window, which is small.
+    pub prefetchable: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum StoredBar {
+    Whole { size: ByteSize, prefetchable: bool },
+    Size(ByteSize),
+}
+
+impl From<StoredBar> for Bar {
+    fn from(stored: StoredBar) -> Self {
+        match stored {
+            StoredBar::Whole { size, prefetchable } => Self { size, prefetchable },
+            // This kind fits either window, so the guess refuses nothing that would fit.
+            StoredBar::Size(size) => Self { size, prefetchable: true },
+        }
+    }
+}
+
+/// One link as it is running. Null means unknown.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hop {
+    /// Its upper end: a switch's port, or a PCI address on a host.
+    pub name: String,
+    pub lanes: Option<u32>,
+    /// The most lanes that each end supports.
+    pub ends: [Option<u32>; 2],
+    /// Errors counted at either end, since some time in the past.
+    pub errors: Option<u64>,
+}
+
+impl Hop {
+    /// Its lanes and those that it should have, if they are fewer. Speed is no guide, because an
+    /// idle device lowers it to save power.
+    pub fn shortfall(&self) -> Option<(u32, u32)> {
+        let (lanes, possible) = (self.lanes?, self.ends[0]?.min(self.ends[1]?));
+        (lanes < possible).then_some((lanes, possible))
+    }
 }
 
 impl Inventory {
@@ -195,10 +252,26 @@ pub struct HostFacts {
     /// The most pooled devices that it may have at once.
     pub max_devices: Option<u32>,
     pub ports: Vec<HotplugPort>,
+    #[serde(default)]
+    pub gate: Gate,
+    /// Whether it has the tools that erase a drive.
+    #[serde(default)]
+    pub can_erase: bool,
+}
+
+/// What keeps drivers off a host's pooled devices until their claims say otherwise.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Gate {
+    #[default]
+    Missing,
+    /// It has run, but this lets devices past it.
+    Leaky(String),
+    Armed,
 }
 
 /// A hot-plug port as the host's kernel has set it up. Null means unknown.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct HotplugPort {
     /// The physical slot number in its Slot Capabilities register.
     pub slot: u16,
@@ -206,4 +279,10 @@ pub struct HotplugPort {
     pub bus_numbers: Option<u16>,
     pub window_bytes: Option<ByteSize>,
     pub prefetchable_window_bytes: Option<ByteSize>,
+    /// Where each window begins, which decides what can be aligned in it.
+    pub window_start: Option<u64>,
+    pub prefetchable_window_start: Option<u64>,
+    /// Whether the gate holds what arrives under it.
+    #[serde(default)]
+    pub gated: bool,
 }

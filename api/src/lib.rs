@@ -9,6 +9,7 @@ mod text;
 pub mod agent;
 pub mod document;
 mod hardware;
+mod health;
 mod ids;
 pub mod limits;
 mod problem;
@@ -17,13 +18,15 @@ mod spec;
 mod units;
 
 pub use hardware::{
-    Adapter, Chassis, Endpoint, HostFacts, HotplugPort, Inventory, Link, PciId, Port, Slot, Switch,
+    Adapter, Bar, Chassis, Endpoint, Gate, Hop, HostFacts, HotplugPort, Inventory, Link, PciId,
+    Port, Slot, Switch,
 };
+pub use health::{Finding, FindingCode, HostCheck, ModelFit, Severity};
 pub use ids::{
     ChassisName, CompositionId, CompositionName, DeviceId, FabricName, Fingerprint, Generation,
     HostName, Kind, SwitchName, TenantName, TermId, TokenName,
 };
 pub use problem::{Code, Obstacle, ObstacleKind, Problem};
-pub use spec::{DeviceRef, DeviceRequest, Hosts, Labels, Locality, ModelQuery, Spec};
+pub use spec::{DeviceRef, DeviceRequest, Hosts, Labels, Locality, ModelQuery, Reason, Spec};
 pub use text::{Invalid, Open, count_of, did_you_mean, list};
 pub use units::{ByteSize, Number, Period};

@@ -12,13 +12,16 @@ pub const DOCUMENT_NODES: usize = 100_000;
 pub const AGENT_MESSAGE_BYTES: usize = 8 << 20;
 
 pub const NAME_BYTES: usize = 128;
-/// A model, serial, UUID or label value.
+/// A model, serial, UUID, reason or label value.
 pub const TEXT_BYTES: usize = 256;
 pub const LABELS: usize = 64;
 pub const DEVICE_REQUESTS: usize = 64;
 pub const DEVICES_PER_HOST: u32 = 256;
 pub const HOSTS_PER_COMPOSITION: u32 = 1024;
 pub const DEVICES_PER_FABRIC: usize = 16_384;
+
+/// A device's draw or a chassis's budget.
+pub const WATTS: u32 = 1_000_000;
 
 pub const PAGE_ITEMS: u32 = 1000;
 pub const WAIT: Duration = Duration::from_secs(3600);

@@ -20,6 +20,8 @@ keywords! {
         /// Not now.
         InsufficientCapacity = "insufficient_capacity",
         DeviceBusy = "device_busy",
+        /// The change would erase drives, and does not say that it may.
+        WouldErase = "would_erase",
         CompositionFailed = "composition_failed",
         PreconditionFailed = "precondition_failed",
         TooLarge = "too_large",
@@ -43,6 +45,7 @@ impl Code {
             Self::Conflict => (409, "The present state does not allow this"),
             Self::InsufficientCapacity => (409, "The request does not fit now"),
             Self::DeviceBusy => (409, "The device is in use"),
+            Self::WouldErase => (409, "The change would erase data"),
             Self::CompositionFailed => (409, "The hardware did not come up"),
             Self::PreconditionFailed => (412, "The precondition does not hold"),
             Self::TooLarge => (413, "The request is too large"),
@@ -111,6 +114,12 @@ keywords! {
         Host = "host",
         /// The host has no room for so many devices.
         HostLimit = "host_limit",
+        /// No free hot-plug port has a window large enough. The amounts are bytes.
+        Window = "window",
+        /// No free hot-plug port has enough bus numbers.
+        BusNumbers = "bus_numbers",
+        /// A chassis cannot power so many devices. The amounts are watts.
+        Power = "power",
     }
 }
 

@@ -9,8 +9,8 @@ use crate::document::distinct;
 use crate::limits::DEVICES_PER_HOST;
 use crate::{
     Adapter, ByteSize, ChassisName, Code, CompositionId, CompositionName, DeviceId, DeviceRef,
-    FabricName, HostName, HotplugPort, Kind, Labels, Link, Open, PciId, Period, Port, Problem,
-    Spec, Switch, SwitchName, TenantName, TokenName,
+    FabricName, Finding, HostName, HotplugPort, Kind, Labels, Link, Open, PciId, Period, Port,
+    Problem, Reason, Spec, Switch, SwitchName, TenantName, TokenName,
 };
 
 /// Part of a list, in a stable order.
@@ -64,6 +64,15 @@ pub struct Device {
     pub size_bytes: Option<ByteSize>,
     /// The sizes of its memory BARs, where known.
     pub bars_bytes: Vec<ByteSize>,
+    /// Its rated power, where known.
+    pub power_watts: Option<u32>,
+    /// Why it is quarantined. One that is claimed stays so, and is withheld once it is released.
+    pub quarantine: Option<String>,
+    /// Why it, or its chassis, is in maintenance. The same holds of that.
+    pub maintenance: Option<String>,
+    /// Whether it may hold a user's data.
+    pub needs_cleaning: bool,
+    pub findings: Vec<Finding>,
 }
 
 keywords! {
@@ -100,6 +109,42 @@ pub struct Host {
     pub hot_plug: Option<bool>,
     pub max_devices: Option<u32>,
     pub ports: Vec<HotplugPort>,
+    /// Whether its pooled devices start without a driver. Null until its agent has reported.
+    pub gated: Option<bool>,
+    /// It cleans its fabrics' devices, and takes no compositions.
+    pub cleaning: bool,
+    /// It runs no agent, so it changes only while off and nothing on it is confirmed.
+    pub agentless: bool,
+    /// It has been declared off, and must stay off until this is false again.
+    pub keep_off: bool,
+    /// Why it takes no new devices.
+    pub maintenance: Option<String>,
+    pub findings: Vec<Finding>,
+}
+
+/// What an administrator says of a host. What is left out stays as it is.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct HostSettings {
+    pub cleaning: Option<bool>,
+    pub agentless: Option<bool>,
+}
+
+/// A host, and what is being taken from it.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Reclamation {
+    pub host: Host,
+    /// Its devices before the request, with their owners.
+    pub devices: Vec<Device>,
+    /// The drives among them that will be erased.
+    pub erases: Vec<DeviceId>,
+}
+
+/// Why something is withheld from the pool.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Withholding {
+    pub reason: Option<Reason>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -114,18 +159,27 @@ pub struct Fabric {
     pub name: FabricName,
     /// Until it is adopted, a fabric is only observed.
     pub adopted: bool,
+    /// Its agents have had orders that the database does not know of, as after a restore. Nothing
+    /// on it changes until it is adopted again.
+    pub frozen: bool,
     pub agent: AgentStatus,
     pub driver: Option<String>,
     pub switches: Vec<Switch>,
     pub links: Vec<Link>,
     pub chassis: Vec<FabricChassis>,
     pub adapters: Vec<Adapter>,
+    pub findings: Vec<Finding>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct FabricChassis {
     pub name: ChassisName,
     pub slots: Vec<FabricSlot>,
+    pub power_budget_watts: Option<u32>,
+    /// The rated power of its lent devices.
+    pub power_lent_watts: u32,
+    /// Why its devices are not lent.
+    pub maintenance: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -140,6 +194,8 @@ pub struct FabricSlot {
 pub struct Adoption {
     pub fabric: Fabric,
     pub devices: Vec<Device>,
+    /// The drives that will be erased.
+    pub erases: Vec<DeviceId>,
 }
 
 keywords! {
@@ -193,12 +249,28 @@ pub struct Composition {
     #[schema(value_type = Option<String>, format = DateTime)]
     pub expires_at: Option<Timestamp>,
     pub claims: Vec<Claim>,
+    /// The drives that it is giving up, and which will be erased.
+    pub erases: Vec<DeviceId>,
     /// Empty: this version mounts nothing.
     #[schema(value_type = Vec<Object>)]
     pub mounts: Vec<serde_json::Value>,
     /// Empty: this version judges no paths.
     #[schema(value_type = Vec<Object>)]
     pub paths: Vec<serde_json::Value>,
+}
+
+keywords! {
+    /// The steps to a usable device, in order. Each can fail alone. More may be added.
+    Milestone, "milestone" {
+        /// The switch has bound it.
+        Bound = "bound",
+        /// The host's kernel lists it.
+        Enumerated = "enumerated",
+        /// Its BARs are placed and its driver works.
+        DriverReady = "driver_ready",
+        /// The host's `after_attach` hook has told the site's scheduler. Only where there is one.
+        Advertised = "advertised",
+    }
 }
 
 /// One device's attachment to one host.
@@ -213,6 +285,13 @@ pub struct Claim {
     pub host: HostName,
     #[schema(value_type = Phase)]
     pub phase: Open<Phase>,
+    /// The last step that it has passed on its way up.
+    #[schema(value_type = Option<Milestone>)]
+    pub reached: Option<Open<Milestone>>,
+    /// It is `ready` on the switch's word alone, because the host runs no agent.
+    pub unconfirmed: bool,
+    /// It waits for its host to be switched off.
+    pub needs_power_off: bool,
     /// When it entered this phase.
     #[schema(value_type = String, format = DateTime)]
     pub since: Timestamp,
@@ -231,7 +310,7 @@ pub struct Claim {
     pub device_path: Option<String>,
 }
 
-/// Devices to move or remove.
+/// Devices to move, remove or adopt.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct DeviceList {

@@ -411,6 +411,30 @@ impl fmt::Display for DeviceRef {
 
 serde_as_text!(DeviceRef);
 
+/// Why an operator did something, in one line.
+#[derive(Clone, Debug, PartialEq, Eq, ToSchema)]
+#[schema(example = "the fan is being replaced")]
+pub struct Reason(String);
+
+impl FromStr for Reason {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        match plain_text(text, "reason")? {
+            "" => Err(Invalid("a reason cannot be empty; leave it out instead".into())),
+            text => Ok(Self(text.to_owned())),
+        }
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+serde_as_text!(Reason);
+
 /// Keys and values for people and schedulers to select by.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, ToSchema)]
 pub struct Labels(BTreeMap<String, String>);

@@ -13,7 +13,7 @@ use serde_json::{Map, Value, json};
 
 use crate::args::{Amount, Amounts, Apply, Compose, How, Resize};
 use crate::compositions::{dry_run, summary};
-use crate::output::{decode, note};
+use crate::output::{confirm, decode, note};
 use crate::{Context, progress};
 
 impl Amounts {
@@ -115,10 +115,10 @@ pub(crate) async fn apply(
 
 pub(crate) async fn resize(
     cx: &Context,
-    Resize { name, amounts, remove, how }: Resize,
+    Resize { name, amounts, remove, allow_erase, how }: Resize,
 ) -> Result<()> {
     if !remove.is_empty() {
-        return transfer(cx, &name, "remove", &remove, &how).await;
+        return transfer(cx, &name, "remove", &remove, allow_erase, &how).await;
     }
     let Composition { mut spec, etag, .. } =
         decode(&cx.client.get(&["compositions", name.as_str()]).send().await?.json)?;
@@ -139,19 +139,26 @@ pub(crate) async fn resize(
         }
     }
     spec["devices"] = devices.into();
-    change(cx, put(cx, name.as_str()).if_match(&etag).json(&spec), &how).await.map_err(without_line)
+    let put = put(cx, name.as_str()).if_match(&etag).flag("allow_erase", allow_erase);
+    change(cx, put.json(&spec), &how).await.map_err(without_line)
 }
 
-/// `verb` is `move` or `remove`.
+/// `verb` is `move`, `remove` or `adopt`.
 pub(crate) async fn transfer(
     cx: &Context,
     name: &CompositionName,
     verb: &str,
     ids: &[String],
+    allow_erase: bool,
     how: &How,
 ) -> Result<()> {
     let post = cx.client.request(Method::POST, &["compositions", name.as_str(), verb]);
-    let reply = post.json(&json!({"ids": ids})).flag("dry_run", how.dry_run).send().await;
+    let reply = post
+        .json(&json!({"ids": ids}))
+        .flag("allow_erase", allow_erase)
+        .flag("dry_run", how.dry_run)
+        .send()
+        .await;
     let reply = reply.map_err(|error| without_line(error.into()))?;
     if !reply.in_progress && !how.dry_run && verb == "remove" {
         note(format!("Nothing to do: {name} does not hold {}.", list(ids)));
@@ -173,11 +180,11 @@ async fn see_through(cx: &Context, reply: Reply, how: &How) -> Result<Value> {
     if how.dry_run {
         return cx.out.show(&reply.json, dry_run).map(|()| reply.json);
     }
-    if how.no_wait || !reply.in_progress {
+    if how.waiting.no_wait || !reply.in_progress {
         return cx.out.show(&reply.json, |it| summary(&it)).map(|()| reply.json);
     }
     let name = decode::<Composition>(&reply.json)?.name;
-    match progress::follow(cx, reply.json, how.timeout, is_at_rest).await? {
+    match progress::follow(cx, reply.json, how.waiting.timeout, is_at_rest).await? {
         Some(json) => conclude(cx, &json).map(|()| json),
         None => bail!("{name} was decomposed before it was ready"),
     }
@@ -216,10 +223,12 @@ pub(crate) async fn wait(
     Ok(())
 }
 
+/// To `force` it, says whether the user has agreed already.
 pub(crate) async fn decompose(
     cx: &Context,
     name: &CompositionName,
     host: Option<HostName>,
+    force: Option<bool>,
     how: &How,
 ) -> Result<()> {
     let path = ["compositions", name.as_str()];
@@ -241,8 +250,12 @@ pub(crate) async fn decompose(
     }
     let path: Vec<_> =
         path.into_iter().chain(host.iter().flat_map(|host| ["hosts", host.as_str()])).collect();
-    let reply =
-        cx.client.request(Method::DELETE, &path).flag("dry_run", how.dry_run).send().await?;
+    if let Some(has_agreed) = force.filter(|_| !how.dry_run) {
+        let risk = "Devices that are in use will be pulled from under their jobs, which can crash a host and lose unwritten data.";
+        confirm(has_agreed, risk, name.as_str())?;
+    }
+    let request = cx.client.request(Method::DELETE, &path).flag("force", force.is_some());
+    let reply = request.flag("dry_run", how.dry_run).send().await?;
     let has_left = |it: &Composition| {
         !it.state.is(CompositionState::Decomposing)
             && it.claims.iter().all(|claim| Some(&claim.host) != host.as_ref())
@@ -250,8 +263,8 @@ pub(crate) async fn decompose(
     let left = match reply.json {
         Value::Null => None,
         json if how.dry_run => return cx.out.show(&json, dry_run),
-        json if how.no_wait => Some(json),
-        json => progress::follow(cx, json, how.timeout, has_left).await?,
+        json if how.waiting.no_wait => Some(json),
+        json => progress::follow(cx, json, how.waiting.timeout, has_left).await?,
     };
     match left {
         Some(json) => return cx.out.show(&json, |it| summary(&it)),

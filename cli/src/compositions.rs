@@ -1,7 +1,7 @@
 //! Listing and showing compositions.
 
 use anyhow::Result;
-use laneyard_api::rest::{Claim, Composition, Phase};
+use laneyard_api::rest::{Claim, Composition, Milestone, Phase};
 use laneyard_api::{HostName, count_of, list};
 use serde::Deserialize;
 
@@ -41,7 +41,8 @@ pub(crate) async fn compositions(
 }
 
 fn claims(composition: &Composition) -> String {
-    let header = ["DEVICE", "MODEL", "HOST", "SWITCH", "PHASE", "ADDRESS", "PATH", "WAITING FOR"];
+    let header =
+        ["DEVICE", "MODEL", "HOST", "SWITCH", "PHASE", "REACHED", "ADDRESS", "PATH", "WAITING FOR"];
     table(
         header,
         composition.claims.iter().map(|it| {
@@ -50,7 +51,11 @@ fn claims(composition: &Composition) -> String {
                 it.model.clone(),
                 it.host.to_string(),
                 it.switch.to_string(),
-                it.phase.to_string(),
+                format!("{}{}", it.phase, if it.unconfirmed { " (unconfirmed)" } else { "" }),
+                // Of one that is ready, the phase says as much.
+                maybe(it.reached.as_ref().filter(|reached| {
+                    it.waiting_for.is_some() || reached.is(Milestone::Advertised)
+                })),
                 maybe(it.address.as_ref()),
                 maybe(it.device_path.as_ref()),
                 maybe(it.waiting_for.as_ref()),
@@ -76,13 +81,17 @@ pub(crate) fn summary(composition: &Composition) -> String {
         (staying, "") => format!("{staying} on {hosts}"),
         (staying, going) => format!("{staying} on {hosts}, and {going} to go"),
     };
-    sections([claims(composition), format!("{name} is {state}: {holds}.")])
+    let is_unconfirmed = composition.claims.iter().any(|claim| claim.unconfirmed);
+    let doubt =
+        if is_unconfirmed { " Where a host runs no agent, only the switch says so." } else { "" };
+    sections([claims(composition), format!("{name} is {state}: {holds}.{doubt}")])
 }
 
 pub(crate) fn dry_run(composition: Composition) -> String {
     let rows = composition.claims.into_iter().map(|it| {
         let change = match &it.moving_to {
             Some(host) => format!("move to {host}"),
+            None if composition.erases.contains(&it.device) => "erase and release".to_owned(),
             None if it.leaving => "release".to_owned(),
             None if it.phase.is(Phase::Ready) => "keep".to_owned(),
             None => "add".to_owned(),

@@ -1,12 +1,14 @@
-//! Commands for devices, hosts and fabrics.
+//! Commands that show devices, hosts and fabrics.
 
 use anyhow::{Result, ensure};
-use laneyard_api::rest::{Adoption, AgentStatus, CheckReport, Device, DeviceState, Fabric, Host};
-use laneyard_api::{FabricName, HostName, count_of, list};
-use laneyard_client::Method;
+use laneyard_api::rest::{AgentStatus, CheckReport, Device, Fabric, Host};
+use laneyard_api::{
+    FabricName, Finding, FindingCode, HostCheck, HostName, HotplugPort, Severity, count_of, list,
+};
+use laneyard_client::Request;
 
 use crate::Context;
-use crate::args::{DeviceFilter, Devices};
+use crate::args::DeviceFilter;
 use crate::output::{decode, details, maybe, sections, table, tally};
 
 const DEVICE_COLUMNS: [&str; 8] =
@@ -14,41 +16,57 @@ const DEVICE_COLUMNS: [&str; 8] =
 
 fn device_row(it: Device) -> [String; 8] {
     let owner = owner(&it);
+    let withheld = || {
+        Some(format!("will be withheld: {}", it.quarantine.as_ref().or(it.maintenance.as_ref())?))
+    };
+    let reason =
+        it.reason.clone().or_else(withheld).or_else(|| Some(it.findings.first()?.detail.clone()));
     let (id, state, slot) = (it.id.to_string(), it.state.to_string(), it.slot.to_string());
-    [id, it.model, state, it.chassis.to_string(), slot, list(it.hosts), owner, maybe(it.reason)]
+    [id, it.model, state, it.chassis.to_string(), slot, list(it.hosts), owner, maybe(reason)]
 }
 
-fn owner(device: &Device) -> String {
+pub(crate) fn device_table(devices: Vec<Device>) -> String {
+    table(DEVICE_COLUMNS, devices.into_iter().map(device_row))
+}
+
+fn findings(findings: &[Finding]) -> String {
+    let one = |Finding { severity, detail, fix, .. }: &Finding| {
+        format!("{severity}: {detail}.\n  {fix}.")
+    };
+    findings.iter().map(one).collect::<Vec<_>>().join("\n")
+}
+
+fn yes_or_no(is_so: bool) -> String {
+    if is_so { "yes" } else { "no" }.to_owned()
+}
+
+pub(crate) fn owner(device: &Device) -> String {
     let tenant = device.tenant.as_ref().filter(|tenant| **tenant != Default::default());
     maybe(tenant.map(|tenant| format!("{tenant}/"))) + &maybe(device.composition.as_ref())
 }
 
-pub(crate) async fn devices(
-    cx: &Context,
-    action: Option<Devices>,
-    filter: DeviceFilter,
-) -> Result<()> {
-    let request = match action.unwrap_or(Devices::List) {
-        Devices::Show { id } => cx.client.get(&["devices", &id]),
-        Devices::Admit { id } => cx.client.request(Method::POST, &["devices", &id, "admit"]),
-        Devices::List => {
-            let request = (cx
-                .client
-                .get(&["devices"])
-                .query("kind", filter.kind)
-                .query("state", filter.state))
-            .query("model", filter.model)
-            .query("host", filter.host)
-            .query("fabric", filter.fabric);
-            return cx.out.list(request.all().await?, "No devices.", DEVICE_COLUMNS, device_row);
-        }
-    };
+pub(crate) async fn devices(cx: &Context, filter: DeviceFilter) -> Result<()> {
+    let request =
+        cx.client.get(&["devices"]).query("kind", filter.kind).query("state", filter.state);
+    let request = request
+        .query("model", filter.model)
+        .query("host", filter.host)
+        .query("fabric", filter.fabric);
+    cx.out.list(request.all().await?, "No devices.", DEVICE_COLUMNS, device_row)
+}
+
+/// Shows the device that a request answers with.
+pub(crate) async fn device(cx: &Context, request: Request<'_>) -> Result<()> {
     cx.out.show(&request.send().await?.json, |it: Device| {
-        details([
+        let unsaid = |why: &Option<String>| maybe(why.as_ref().filter(|_| *why != it.reason));
+        let (quarantine, maintenance) = (unsaid(&it.quarantine), unsaid(&it.maintenance));
+        let facts = details([
             ("Id", it.id.to_string()),
             ("State", it.state.to_string()),
             ("Composition", owner(&it)),
             ("Reason", maybe(it.reason)),
+            ("Quarantine", quarantine),
+            ("Maintenance", maintenance),
             ("Host", list(it.hosts)),
             ("Model", it.model),
             ("Vendor", maybe(it.vendor)),
@@ -57,10 +75,12 @@ pub(crate) async fn devices(
             ("UUID", maybe(it.uuid)),
             ("Size", maybe(it.size_bytes)),
             ("BARs", list(it.bars_bytes)),
+            ("Rated power", maybe(it.power_watts.map(|watts| format!("{watts} W")))),
             ("Place", format!("slot {} of {}, on fabric {}", it.slot, it.chassis, it.fabric)),
             ("Port", it.port.to_string()),
             ("Shares it with", list(it.shares_port_with)),
-        ])
+        ]);
+        sections([facts, findings(&it.findings)])
     })
 }
 
@@ -68,9 +88,81 @@ fn agent(status: &AgentStatus) -> String {
     status.state.to_string() + &maybe(status.problem.as_ref().map(|why| format!(": {why}")))
 }
 
+fn host_agent(host: &Host) -> String {
+    if host.agentless { "none".to_owned() } else { agent(&host.agent) }
+}
+
+fn notes(host: &Host) -> String {
+    let roles = [(host.cleaning, "cleaning host"), (host.keep_off, "keep off")];
+    let roles = roles.into_iter().filter(|(is_so, _)| *is_so).map(|(_, role)| role.to_owned());
+    let found = host
+        .findings
+        .iter()
+        .filter(|it| !it.code.is(FindingCode::AgentAway) && !it.code.is(FindingCode::NoAgent));
+    let mut notes: Vec<_> =
+        roles.chain(found.map(|it| it.code.to_string().replace('_', " "))).collect();
+    notes.dedup();
+    list(notes)
+}
+
+fn port_table(ports: Vec<HotplugPort>) -> String {
+    // A fabric's ports are mostly alike, so a run of them is one row.
+    let room = |it: &HotplugPort| {
+        (it.bus_numbers, it.window_bytes, it.prefetchable_window_bytes, it.gated)
+    };
+    let runs = ports.chunk_by(|a, b| room(a) == room(b) && a.slot.checked_add(1) == Some(b.slot));
+    let rows = runs.map(|run| {
+        let (it, last) = (&run[0], run[run.len() - 1].slot);
+        let (slots, address) = if run.len() == 1 {
+            (it.slot.to_string(), it.address.clone())
+        } else {
+            (format!("{}-{last}", it.slot), String::new())
+        };
+        [
+            slots,
+            address,
+            maybe(it.bus_numbers),
+            maybe(it.window_bytes),
+            maybe(it.prefetchable_window_bytes),
+            yes_or_no(it.gated),
+        ]
+    });
+    table(["SLOT", "ADDRESS", "BUSES", "WINDOW", "PREFETCHABLE", "GATED"], rows)
+}
+
+pub(crate) async fn check_host(cx: &Context, name: &HostName) -> Result<()> {
+    let json = cx.client.get(&["hosts", name.as_str(), "check"]).send().await?.json;
+    cx.out.show(&json, |it: HostCheck| {
+        let fits = it.models.iter().map(|it| {
+            let doubt = if it.bars_known { "" } else { " (BARs not yet known)" };
+            [
+                it.kind.to_string(),
+                it.model.clone(),
+                format!("{} of {}{doubt}", it.fits, it.in_reach),
+            ]
+        });
+        let limits = it
+            .models
+            .iter()
+            .filter(|it| it.fits > 0)
+            .filter_map(|it| Some(format!("No more {}: {}.", it.model, it.limit.as_ref()?)));
+        let verdict = match it.findings.len() {
+            0 => format!("Nothing is wrong with {name}."),
+            count => format!("{name} has {}.", count_of(count, "finding")),
+        };
+        let (fits, limits) =
+            (table(["KIND", "MODEL", "FITS AT ONCE"], fits), limits.collect::<Vec<_>>().join("\n"));
+        sections([port_table(it.ports), fits, limits, findings(&it.findings), verdict])
+    })?;
+    let is_usable =
+        decode::<HostCheck>(&json)?.findings.iter().all(|it| !it.severity.is(Severity::Problem));
+    ensure!(is_usable, "{name} has a problem that keeps work from being done");
+    Ok(())
+}
+
 pub(crate) async fn hosts(cx: &Context, labels: &[String]) -> Result<()> {
     let hosts = cx.client.get(&["hosts"]).query("label", labels).all().await?;
-    let header = ["NAME", "AGENT", "FABRICS", "DEVICES", "COMPOSITIONS", "LABELS"];
+    let header = ["NAME", "AGENT", "FABRICS", "DEVICES", "COMPOSITIONS", "LABELS", "NOTES"];
     cx.out.list(
         hosts,
         "No host agent has connected yet. See `laneyard hosts enrol`.",
@@ -80,11 +172,12 @@ pub(crate) async fn hosts(cx: &Context, labels: &[String]) -> Result<()> {
             let devices = tally(it.devices.iter().map(|id| id.kind));
             [
                 it.name.to_string(),
-                agent(&it.agent),
+                host_agent(&it),
                 fabrics,
                 devices,
-                list(it.compositions),
+                list(&it.compositions),
                 it.labels.to_string(),
+                notes(&it),
             ]
         },
     )
@@ -94,11 +187,13 @@ pub(crate) async fn host(cx: &Context, name: &HostName) -> Result<()> {
     cx.out.show(&cx.client.get(&["hosts", name.as_str()]).send().await?.json, |it: Host| {
         let facts = details([
             ("Name", it.name.to_string()),
-            ("Agent", agent(&it.agent)),
+            ("Agent", host_agent(&it)),
+            ("Notes", notes(&it)),
             ("Version", maybe(it.agent.version)),
             ("Kernel", maybe(it.kernel)),
             ("Labels", it.labels.to_string()),
-            ("Hot-plug", maybe(it.hot_plug.map(|can| if can { "yes" } else { "no" }))),
+            ("Hot-plug", maybe(it.hot_plug.map(yes_or_no))),
+            ("Gated", maybe(it.gated.map(yes_or_no))),
             ("Device limit", maybe(it.max_devices)),
             ("Devices", list(it.devices)),
             ("Compositions", list(it.compositions)),
@@ -107,25 +202,17 @@ pub(crate) async fn host(cx: &Context, name: &HostName) -> Result<()> {
             .adapters
             .into_iter()
             .map(|it| [it.fabric.to_string(), it.port.to_string(), maybe(it.hotplug_ports)]);
-        let ports = it.ports.into_iter().map(|it| {
-            [
-                it.slot.to_string(),
-                it.address,
-                maybe(it.bus_numbers),
-                maybe(it.window_bytes),
-                maybe(it.prefetchable_window_bytes),
-            ]
-        });
         sections([
             facts,
             table(["FABRIC", "CABLED TO", "HOT-PLUG PORTS"], adapters),
-            table(["SLOT", "ADDRESS", "BUSES", "WINDOW", "PREFETCHABLE"], ports),
+            port_table(it.ports),
+            findings(&it.findings),
         ])
     })
 }
 
 fn adoption(fabric: &Fabric) -> String {
-    if fabric.adopted { "yes" } else { "no" }.to_owned()
+    if fabric.frozen { "frozen".to_owned() } else { yes_or_no(fabric.adopted) }
 }
 
 pub(crate) async fn fabrics(cx: &Context) -> Result<()> {
@@ -173,31 +260,24 @@ pub(crate) async fn fabric(cx: &Context, name: &FabricName) -> Result<()> {
             })
         });
         let cables = table(["PORT", "CABLED TO", "LANES"], hosts.chain(links));
-        sections([facts, cables, table(["CHASSIS", "SLOT", "PORT", "DEVICES"], slots)])
+        let chassis = it.chassis.iter().map(|it| {
+            let budget = it.power_budget_watts.map(|watts| format!("{watts} W"));
+            [
+                it.name.to_string(),
+                format!("{} W", it.power_lent_watts),
+                maybe(budget),
+                maybe(it.maintenance.as_ref()),
+            ]
+        });
+        let chassis = table(["CHASSIS", "POWER LENT", "BUDGET", "MAINTENANCE"], chassis);
+        sections([
+            facts,
+            cables,
+            chassis,
+            table(["CHASSIS", "SLOT", "PORT", "DEVICES"], slots),
+            findings(&it.findings),
+        ])
     })
-}
-
-pub(crate) async fn adopt(cx: &Context, name: &FabricName, dry_run: bool) -> Result<()> {
-    let request = cx.client.request(Method::POST, &["fabrics", name.as_str(), "adopt"]);
-    cx.out.show(
-        &request.flag("dry_run", dry_run).send().await?.json,
-        |Adoption { devices, .. }| {
-            let free = count_of(
-                devices.iter().filter(|it| it.state.is(DeviceState::Free)).count(),
-                "free device",
-            );
-            let verdict = if dry_run {
-                format!("This was a dry run. Adopting {name} would give the pool {free}.")
-            } else {
-                format!("{name} is adopted, with {free}.")
-            };
-            let warning = "Drives are lent as they are: this version erases nothing.";
-            sections([
-                table(DEVICE_COLUMNS, devices.into_iter().map(device_row)),
-                format!("{verdict} {warning}"),
-            ])
-        },
-    )
 }
 
 pub(crate) async fn check(cx: &Context) -> Result<()> {

@@ -4,12 +4,15 @@ mod access;
 mod args;
 mod compose;
 mod compositions;
+mod gate;
 mod history;
 mod inventory;
 mod login;
 mod output;
 mod progress;
+mod rehearse;
 mod services;
+mod upkeep;
 
 use std::process::ExitCode;
 
@@ -18,7 +21,7 @@ use clap::{CommandFactory, Parser};
 use laneyard_api::agent::AgentKind;
 use laneyard_client::Client;
 
-use self::args::{Args, ClientCommand, Command, Fabrics, Format, Hosts};
+use self::args::{Args, ClientCommand, Command, Demo, Devices, Fabrics, Format, Hosts};
 use self::output::Output;
 
 /// What every client command has to work with.
@@ -42,6 +45,10 @@ async fn main() -> ExitCode {
 
 async fn run(Args { command, connection, .. }: Args, out: Output) -> Result<()> {
     match command {
+        Command::Demo(Demo { action: Some(action), .. }) => {
+            rehearse::fault(action, connection, out).await
+        }
+        Command::Gate { action, root } => gate::gate(action, &root, out),
         Command::Demo(demo) => services::demo(demo, out).await,
         Command::Director(director) => services::director(director, out).await,
         Command::FabricAgent(file) => services::fabric_agent(file).await,
@@ -66,28 +73,51 @@ async fn ask(command: ClientCommand, cx: &Context) -> Result<()> {
         ClientCommand::Apply(request) => compose::apply(cx, request).await,
         ClientCommand::Resize(request) => compose::resize(cx, request).await,
         ClientCommand::Move { ids, to, how } => {
-            compose::transfer(cx, &to, "move", &ids, &how).await
+            compose::transfer(cx, &to, "move", &ids, false, &how).await
         }
-        ClientCommand::Decompose { name, host, how } => {
-            compose::decompose(cx, &name, host, &how).await
+        ClientCommand::Decompose { name, host, force, yes, how } => {
+            compose::decompose(cx, &name, host, force.then_some(yes), &how).await
         }
         ClientCommand::Wait { name, timeout } => compose::wait(cx, &name, timeout).await,
         ClientCommand::Compositions { action, filter } => {
             compositions::compositions(cx, action, filter).await
         }
-        ClientCommand::Devices { action, filter } => inventory::devices(cx, action, filter).await,
-        ClientCommand::Hosts { action: Some(Hosts::Enrol(it)), .. } => {
-            access::enrol(cx, AgentKind::Host, it).await
-        }
-        ClientCommand::Hosts { action: Some(Hosts::Show { name }), .. } => {
-            inventory::host(cx, &name).await
-        }
-        ClientCommand::Hosts { label, .. } => inventory::hosts(cx, &label).await,
+        ClientCommand::Devices { action, filter } => match action.unwrap_or(Devices::List) {
+            Devices::List => inventory::devices(cx, filter).await,
+            Devices::Show { id } => inventory::device(cx, cx.client.get(&["devices", &id])).await,
+            Devices::Quarantine { id, reason } => upkeep::quarantine(cx, &id, reason).await,
+            Devices::Admit { id, as_is, yes } => upkeep::admit(cx, &id, as_is, yes).await,
+            Devices::Erase { ids, yes, how } => upkeep::erase(cx, &ids, yes, &how).await,
+            Devices::Adopt { ids, to, how } => {
+                compose::transfer(cx, &to, "adopt", &ids, false, &how).await
+            }
+            Devices::Maintain { id, how } => {
+                inventory::device(cx, upkeep::maintain(cx, &["devices", &id], how)).await
+            }
+        },
+        ClientCommand::Hosts { action, label } => match action.unwrap_or(Hosts::List) {
+            Hosts::List => inventory::hosts(cx, &label).await,
+            Hosts::Show { name } => inventory::host(cx, &name).await,
+            Hosts::Check { name } => inventory::check_host(cx, &name).await,
+            Hosts::Enrol(it) => access::enrol(cx, AgentKind::Host, it).await,
+            Hosts::Set { name, cleaning, agentless } => {
+                upkeep::set_host(cx, &name, cleaning, agentless).await
+            }
+            Hosts::Maintain { name, how } => upkeep::maintain_host(cx, &name, how).await,
+            Hosts::Off { name, how } => upkeep::off(cx, &name, &how).await,
+            Hosts::On { name } => upkeep::on(cx, &name).await,
+            Hosts::Reclaim { name, yes, how } => upkeep::reclaim(cx, &name, yes, &how).await,
+        },
         ClientCommand::Fabrics { action } => match action.unwrap_or(Fabrics::List) {
             Fabrics::List => inventory::fabrics(cx).await,
             Fabrics::Show { name } => inventory::fabric(cx, &name).await,
             Fabrics::Enrol(it) => access::enrol(cx, AgentKind::Fabric, it).await,
-            Fabrics::Adopt { name, dry_run } => inventory::adopt(cx, &name, dry_run).await,
+            Fabrics::Adopt { name, dry_run, erase_drives, yes } => {
+                upkeep::adopt(cx, &name, dry_run, erase_drives.then_some(yes)).await
+            }
+            Fabrics::Maintain { name, chassis, how } => {
+                upkeep::maintain_chassis(cx, &name, &chassis, how).await
+            }
         },
         ClientCommand::Tenants { action } => access::tenants(cx, action).await,
         ClientCommand::Tokens { action } => access::tokens(cx, action).await,

@@ -2,9 +2,9 @@
 //! is stripped of control characters, so that it stays text in a terminal.
 
 use std::fmt::Display;
-use std::io::Write;
+use std::io::{IsTerminal, Write};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use comfy_table::{Table, presets};
 use laneyard_api::list;
 use serde::de::DeserializeOwned;
@@ -24,6 +24,19 @@ pub(crate) fn print(text: impl Display) {
 
 pub(crate) fn note(text: impl Display) {
     let _ = writeln!(std::io::stderr(), "{}", clean(text));
+}
+
+/// Says what will be lost, and has the user type `word`. With nobody to ask, it refuses.
+pub(crate) fn confirm(has_agreed: bool, loss: &str, word: &str) -> Result<()> {
+    if has_agreed {
+        return Ok(());
+    }
+    ensure!(std::io::stdin().is_terminal(), "nothing was done. {loss} Add --yes to go ahead");
+    let _ = write!(std::io::stderr(), "{}", clean(format!("{loss}\nType {word} to go ahead: ")));
+    let mut typed = String::new();
+    std::io::stdin().read_line(&mut typed)?;
+    ensure!(typed.trim() == word, "nothing was done");
+    Ok(())
 }
 
 pub(crate) fn clean(text: impl Display) -> String {

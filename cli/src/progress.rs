@@ -9,6 +9,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use laneyard_api::rest::{Claim, Composition, Phase};
 use laneyard_api::{Code, Period};
 use laneyard_client::Error;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::Context;
@@ -28,17 +29,47 @@ pub(crate) async fn follow(
     is_done: impl Fn(&Composition) -> bool,
 ) -> Result<Option<Value>> {
     let mut view = View::new(cx.out.is_json);
-    let why = tokio::select! {
-        // First, so that the handler is in place before any progress is shown.
-        biased;
-        _ = tokio::signal::ctrl_c() => "stopped waiting".to_owned(),
-        done = watch(cx, first, &mut view, is_done) => return done,
-        () = tokio::time::sleep(timeout.map_or(Duration::MAX, |period| period.0)) => {
-            format!("stopped waiting after {}", maybe(timeout))
-        }
+    let why = match patiently(timeout, watch(cx, first, &mut view, is_done)).await {
+        Ok(done) => return done,
+        Err(why) => why,
     };
     let holding = view.holding.take().map(|what| format!(" ({what})")).unwrap_or_default();
     bail!("{why}{holding}, but the work goes on; `laneyard compositions` shows how far it is")
+}
+
+/// Waits until Ctrl-C or the time-out, and then says which it was.
+async fn patiently<T>(timeout: Option<Period>, work: impl Future<Output = T>) -> Result<T, String> {
+    tokio::select! {
+        // First, so that the handler is in place before any progress is shown.
+        biased;
+        _ = tokio::signal::ctrl_c() => Err("stopped waiting".to_owned()),
+        done = work => Ok(done),
+        () = tokio::time::sleep(timeout.map_or(Duration::MAX, |period| period.0)) => {
+            Err(format!("stopped waiting after {}", maybe(timeout)))
+        }
+    }
+}
+
+/// Reads something until `pending` has nothing more to say of it, and tells each thing that it says.
+pub(crate) async fn poll<T: DeserializeOwned>(
+    cx: &Context,
+    path: &[&str],
+    timeout: Option<Period>,
+    pending: impl Fn(&T) -> Option<String>,
+) -> Result<Value> {
+    let work = async {
+        let mut told = String::new();
+        loop {
+            let json = cx.client.get(path).send().await?.json;
+            let Some(what) = pending(&decode(&json)?) else { return Ok(json) };
+            if what != told && !cx.out.is_json {
+                note(&what);
+            }
+            told = what;
+            tokio::time::sleep(REFRESH).await;
+        }
+    };
+    patiently(timeout, work).await.unwrap_or_else(|why| bail!("{why}, but the work goes on"))
 }
 
 async fn watch(

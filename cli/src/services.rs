@@ -160,7 +160,7 @@ pub(crate) async fn demo(flags: args::Demo, out: Output) -> Result<()> {
         } else {
             print(demo_greeting(&demo, is_findable).await?);
         }
-        Err(demo.failure().await.into())
+        Err(demo.run().await.into())
     })
     .await
 }
@@ -187,6 +187,7 @@ async fn demo_greeting(demo: &Demo, is_findable: bool) -> Result<String> {
             format!("{laneyard} resize train --{kind} {count}"),
             format!("{laneyard} history --composition train"),
             format!("{laneyard} decompose train"),
+            format!("{laneyard} demo fault    # lists what you can make go wrong"),
         ]);
     }
     Ok(format!(

@@ -23,7 +23,7 @@ pub fn check_bookkeeping(model: &Model) -> Vec<String> {
         held.entry(allocation.composition()).or_default().push(allocation);
     }
     for composition in model.compositions.values() {
-        let held = held.remove(&composition.key).unwrap_or_default();
+        let held = held.remove(&Some(&composition.key)).unwrap_or_default();
         wrong.extend(check_composition(composition, &held));
     }
     if Model::load(model.generation, model.sequence, model.records()).by != model.by {
@@ -56,8 +56,11 @@ pub(crate) fn check_devices(model: &Model, devices: &BTreeSet<DeviceId>) -> Vec<
         let apart = |pair: &[&Allocation]| pair[0].last_chunk < pair[1].id.first_chunk;
         expect(allocations.windows(2).all(apart), "has allocations that overlap");
         for allocation in &allocations {
-            let owner = model.compositions.get(allocation.composition());
-            expect(owner.is_some(), "is allocated to a composition that does not exist");
+            let exists = |key| model.compositions.contains_key(key);
+            expect(
+                allocation.composition().is_none_or(exists),
+                "is allocated to a composition that does not exist",
+            );
             let hosts = claims.iter().filter(|claim| claim.allocation == allocation.id).count();
             expect(hosts <= 1, "is claimed by several hosts");
         }
@@ -66,6 +69,9 @@ pub(crate) fn check_devices(model: &Model, devices: &BTreeSet<DeviceId>) -> Vec<
             expect(allocation.is_some(), "is claimed without an allocation");
             let wanted = allocation.is_some_and(|it| it.goal.host() == Some(&claim.host));
             expect(fits_phase(claim, wanted), "has a claim whose phase, goal and order disagree");
+            let is_open = claim.order.is_some_and(|order| order.want == HostWant::Use);
+            let is_a_job = allocation.is_some_and(|it| it.composition().is_none());
+            expect(!(is_open && is_a_job), "is open to users under a cleaning job");
             let newest = claim.order.map(|order| order.generation).unwrap_or_default();
             let newest = newest.max(claim.fabric_generation);
             expect(newest <= model.generation, "has a claim from a generation yet to come");
@@ -97,10 +103,12 @@ fn claims_on(model: &Model, device: DeviceId) -> Vec<&Claim> {
 fn fits_phase(claim: &Claim, wanted: bool) -> bool {
     let order = claim.order.map(|order| order.want);
     match claim.phase {
-        Phase::Binding => wanted && order != Some(HostWant::Release),
-        Phase::Preparing | Phase::Ready => wanted && order == Some(HostWant::Use),
-        Phase::Draining | Phase::Cleaning => !wanted,
-        Phase::Unbinding => order != Some(HostWant::Use),
+        // A host without an agent gets no orders.
+        Phase::Binding | Phase::Ready => wanted && order.is_none_or(|want| want == HostWant::Use),
+        Phase::Preparing => wanted && order == Some(HostWant::Use),
+        Phase::Draining => !wanted && order != Some(HostWant::Clean),
+        Phase::Cleaning => matches!(order, Some(HostWant::Clean | HostWant::Release)),
+        Phase::Unbinding => order.is_none(),
     }
 }
 
@@ -124,7 +132,7 @@ fn check_composition(composition: &Composition, held: &[&Allocation]) -> Vec<Str
         }
     }
     let has_failed = composition.proven.is_none() && composition.stage != Stage::Adding;
-    if composition.stage == Stage::Decomposing || has_failed {
+    if composition.stage == Stage::Decomposing || has_failed || composition.has_lost_devices {
         return wrong;
     }
     for (host, &kind) in composition

@@ -12,5 +12,5 @@ mod planner;
 pub mod view;
 
 pub use checker::{check, check_bookkeeping, check_lending};
-pub use director::{Action, Input, Precondition, desired, step};
+pub use director::{Action, Batch, Effect, Input, Precondition, Target, desired, step};
 pub use model::{Change, Model, SessionId, Step, records};

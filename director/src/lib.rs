@@ -14,7 +14,7 @@ mod writer;
 
 use std::fs::{DirBuilder, File, TryLockError};
 use std::net::SocketAddr;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -22,13 +22,16 @@ use laneyard_api::rest::Role;
 use laneyard_api::{Fingerprint, Problem, TenantName};
 use laneyard_core::{Action, Input, view};
 use tokio::net::TcpListener;
+use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use self::authority::Authority;
 pub use self::config::{Config, SiteCertificate};
-pub use self::http::openapi;
+pub use self::http::{Rehearsal, openapi};
 use self::store::{Store, StoreError};
 use self::writer::Writer;
+
+const DATABASE: &str = "laneyard.db";
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -74,7 +77,7 @@ impl Director {
             TryLockError::Error(error) => Error::file(data_dir, error),
         })?;
 
-        let mut store = Store::open(&data_dir.join("laneyard.db")).await?;
+        let mut store = Store::open(&data_dir.join(DATABASE)).await?;
         let authority = Authority::from_pem(store.authority(Authority::generate()?).await?)?;
         let public = data_dir.join("ca.pem");
         std::fs::write(&public, authority.certificate_pem())
@@ -124,13 +127,43 @@ impl Director {
         site: Option<&SiteCertificate>,
     ) -> Result<(), Error> {
         let tls = self.app.authority.server_configs(names, site)?;
-        self.tasks.spawn(serve::accept(listener, Some(tls), http::router(self.app.clone())));
+        self.tasks.spawn(serve::accept(listener, Some(tls), http::router(self.app.clone(), None)));
         Ok(())
     }
 
     /// Serves users on this machine. Agents have no certificate to show here, so they are refused.
-    pub fn serve_plain(&mut self, listener: TcpListener) {
-        self.tasks.spawn(serve::accept(listener, None, http::router(self.app.clone())));
+    /// It is for the demo, which is passed the faults that an administrator asks for.
+    pub fn serve_plain(&mut self, listener: TcpListener, rehearsals: mpsc::Sender<Rehearsal>) {
+        self.tasks.spawn(serve::accept(
+            listener,
+            None,
+            http::router(self.app.clone(), Some(rehearsals)),
+        ));
+    }
+
+    /// Stops as abruptly as dropping it does, but returns only once its folder is free.
+    pub async fn stop(mut self) {
+        self.tasks.shutdown().await;
+        self.app.history.close().await;
+    }
+
+    /// Copies the database as it stands, over any earlier copy.
+    pub async fn back_up(&self, path: &Path) -> Result<(), Error> {
+        // It holds the authority's key. SQLite fills an empty file, and keeps its mode.
+        let _ = std::fs::remove_file(path);
+        let file = File::options().create_new(true).write(true).mode(0o600).open(path);
+        drop(file.map_err(|error| Error::file(path, error))?);
+        Ok(self.app.history.copy_all(path).await?)
+    }
+
+    /// Replaces the database of a director that has stopped.
+    pub fn put_back(data_dir: &Path, backup: &Path) -> Result<(), Error> {
+        for suffix in ["-wal", "-shm", ""] {
+            let _ = std::fs::remove_file(data_dir.join(format!("{DATABASE}{suffix}")));
+        }
+        std::fs::copy(backup, data_dir.join(DATABASE))
+            .map(drop)
+            .map_err(|error| Error::file(backup, error))
     }
 
     /// Resolves only if the director can go on no longer.

@@ -1,13 +1,16 @@
 //! The one task that changes the model. It takes whatever inputs are queued, steps through them
-//! and commits once. Rule 1: no reply, refusal, snapshot or order leaves before that commit.
+//! and commits once. The core puts that commit before any reply, refusal, snapshot or order.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use laneyard_api::agent::{AgentId, DirectorMessage};
+use laneyard_api::rest::Event;
 use laneyard_api::{Code, Problem, TermId};
-use laneyard_core::{Input, Model, SessionId, check_bookkeeping, check_lending, desired, step};
+use laneyard_core::{
+    Batch, Effect, Input, Model, SessionId, check_bookkeeping, check_lending, step,
+};
 use tokio::sync::mpsc::error::TrySendError;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, interval, timeout_at};
@@ -125,58 +128,38 @@ impl Writer {
 
     /// If this fails, the replies are dropped, which their callers take as 503.
     async fn commit(&mut self, jobs: Vec<Job>) -> Result<(), StoreError> {
-        let mut model = self.model.clone();
-        let (mut changes, mut events, mut notify) = (Vec::new(), Vec::new(), BTreeSet::new());
-        let (mut replies, mut arrivals) = (Vec::new(), Vec::new());
+        let (mut batch, mut replies, mut arrivals) =
+            (Batch::new(&self.model), Vec::new(), Vec::new());
         for Job { input, outbox, reply } in jobs {
             if let (Input::Connected { agent, session, .. }, Some(outbox)) = (&input, outbox) {
                 arrivals.push((agent.clone(), *session, outbox));
             }
-            let result = step(&model, input, Timestamp::now()).map(|step| {
-                changes.extend(step.changes);
-                events.extend(step.events);
-                notify.extend(step.notify);
-                model = step.model;
-                model.clone()
-            });
-            replies.push((reply, result));
+            replies.push((reply, batch.step(input, Timestamp::now())));
         }
-        if !changes.is_empty() || !events.is_empty() {
-            self.store.commit((&self.model, &model), &changes, &events).await?;
-        }
-
-        self.model = model;
-        self.snapshots.send_replace(self.model.clone());
-        for (agent, session, outbox) in arrivals {
-            if self.model.session(&agent) == Some(session) {
-                self.outboxes.insert(agent, (session, outbox));
-            }
-        }
-        notify.iter().for_each(|agent| self.send_orders(agent));
-        for (reply, result) in replies {
-            if let Some(fault) = result.as_ref().err().filter(|it| it.code.is(Code::Internal)) {
-                tracing::error!("{fault}");
-            }
-            // The caller may have gone; its change stands.
-            let _ = reply.send(result);
-        }
-        for event in events {
-            if event.kind.starts_with("claim.") || event.kind == "device.found" {
-                tracing::debug!(actor = event.actor, "{}", event.message);
-            } else {
-                tracing::info!(actor = event.actor, "{}", event.message);
+        for effect in batch.finish() {
+            match effect {
+                Effect::Store { model, changes, events } => {
+                    self.store.commit((&self.model, &model), &changes, &events).await?;
+                    events.iter().for_each(log);
+                }
+                Effect::Publish(model) => {
+                    self.snapshots.send_replace(model.clone());
+                    let stayed = arrivals
+                        .drain(..)
+                        .filter(|(agent, id, _)| model.session(agent) == Some(*id));
+                    self.outboxes.extend(stayed.map(|(agent, id, outbox)| (agent, (id, outbox))));
+                    self.model = model;
+                    replies.drain(..).for_each(answer);
+                }
+                Effect::Send(agent, orders) => match self.outboxes.get(&agent) {
+                    Some((session, outbox)) if self.model.session(&agent) == Some(*session) => {
+                        outbox.send_replace(orders);
+                    }
+                    _ => drop(self.outboxes.remove(&agent)),
+                },
             }
         }
         Ok(())
-    }
-
-    fn send_orders(&mut self, agent: &AgentId) {
-        match self.outboxes.get(agent) {
-            Some((session, outbox)) if self.model.session(agent) == Some(*session) => {
-                outbox.send_replace(desired(&self.model, agent));
-            }
-            _ => drop(self.outboxes.remove(agent)),
-        }
     }
 
     /// The commit may or may not have happened, so the model is read again as after a crash.
@@ -200,6 +183,22 @@ impl Writer {
         self.snapshots.send_replace(self.model.clone());
         self.can_write.send_replace(true);
         Ok(())
+    }
+}
+
+fn answer((reply, result): (oneshot::Sender<Result<Model, Problem>>, Result<Model, Problem>)) {
+    if let Some(fault) = result.as_ref().err().filter(|it| it.code.is(Code::Internal)) {
+        tracing::error!("{fault}");
+    }
+    // The caller may have gone; its change stands.
+    let _ = reply.send(result);
+}
+
+fn log(event: &Event) {
+    if event.kind.starts_with("claim.") || event.kind == "device.found" {
+        tracing::debug!(actor = event.actor, "{}", event.message);
+    } else {
+        tracing::info!(actor = event.actor, "{}", event.message);
     }
 }
 

@@ -1,56 +1,47 @@
 //! The host agent: the core's state machine, run against an operating system through a [`Backend`].
 
+mod config;
 mod linux;
 
 use std::convert::Infallible;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use laneyard_agent::{Agent, DirectorUrl, Error, Settings, Status, default_state_dir};
-use laneyard_api::agent::{
-    AgentId, AgentMessage, Answer, DirectorMessage, EnrolmentToken, HostEntry, HostOutcome,
-};
-use laneyard_api::document::distinct;
-use laneyard_api::limits::DEVICES_PER_HOST;
-use laneyard_api::{HostFacts, HostName, Labels, Number, PciId, Period};
+use laneyard_agent::{Agent, Error, Settings, Status, default_state_dir};
+use laneyard_api::agent::{AgentId, AgentMessage, DirectorMessage, EntryId, HostEntry};
+use laneyard_api::{HostFacts, PciId};
 use laneyard_core::agent::host::{Action, Input, Ledger, Machine};
-use serde::Deserialize;
+pub use laneyard_core::agent::host::{Sight, Signal, Step, StepResult};
 use tokio::task::JoinSet;
 
+pub use self::config::Config;
 use self::linux::Linux;
-pub use self::linux::fake;
+pub use self::linux::{fake, gate};
 
 /// How long a device may take to come up, unless the configuration says otherwise.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
+/// An entry has one call at a time. A call may hang for good, but must not hold up another entry's.
 pub trait Backend: Send + Sync + 'static {
     fn facts(&self) -> HostFacts;
 
     fn boot_id(&self) -> Option<String>;
 
-    /// Takes an entry as far towards what it wants as it can go now. It is called again and
-    /// again, so it must be safe to repeat; an entry has one call at a time.
-    fn converge(&self, entry: &HostEntry) -> impl Future<Output = HostOutcome> + Send;
-}
+    fn look(&self, entry: &HostEntry) -> impl Future<Output = Sight> + Send;
 
-/// The host agent's configuration file.
-#[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Config {
-    name: HostName,
-    director: DirectorUrl,
-    token: Option<EnrolmentToken>,
-    state_dir: Option<PathBuf>,
-    labels: Option<Labels>,
-    max_devices: Option<Number<0, DEVICES_PER_HOST>>,
-    hot_plug: Option<bool>,
-    ready_within: Option<Period>,
-    /// Devices that are ready without a driver.
-    #[serde(default, deserialize_with = "distinct::<_, _, 256>")]
-    driverless: Vec<PciId>,
-    /// Where the host's `sys`, `proc` and `dev` are, for an agent in a container.
-    root: Option<PathBuf>,
+    fn perform(&self, entry: &HostEntry, step: Step) -> impl Future<Output = StepResult> + Send;
+
+    /// Lets go of whatever is kept for an entry that has gone.
+    fn forget(&self, entry: &EntryId);
+
+    fn signal(
+        &self,
+        service: &str,
+        signal: Signal,
+    ) -> impl Future<Output = Result<(), String>> + Send;
+
+    /// What the gate holds, by slot number.
+    fn survey(&self) -> impl Future<Output = Vec<(u16, PciId)>> + Send;
 }
 
 impl Config {
@@ -69,9 +60,10 @@ pub async fn run(
     backend: impl Backend,
     patience: Duration,
 ) -> Result<Infallible, Error> {
-    let (mut agent, ledger) =
-        Agent::start(settings, backend.boot_id(), |_| Ledger::default()).await?;
-    // A host has no commands in flight to forget, so a lost ledger is simply filled again.
+    // Services that it has stopped must be started again, whoever its director is.
+    let forget = |ledger: Ledger| Ledger { stopped: ledger.stopped, ..Ledger::default() };
+    let (mut agent, ledger) = Agent::start(settings, backend.boot_id(), forget).await?;
+    // The gate holds whatever is not confirmed, so a lost ledger is simply filled again.
     let ledger = ledger.unwrap_or_default();
     let stamp = |ledger: &Ledger| ledger.desired.as_ref().map(|desired| desired.stamp);
     let (mut last, facts) = (stamp(&ledger), AgentMessage::HostFacts(backend.facts()));
@@ -84,13 +76,8 @@ pub async fn run(
                     agent.save(&ledger).await?;
                     last = stamp(&ledger);
                 }
-                Action::Run(entry) => {
-                    let backend = Arc::clone(&backend);
-                    tasks.spawn(async move {
-                        let outcome = backend.converge(&entry).await;
-                        Input::Finished(entry.id, Answer { generation: entry.generation, outcome })
-                    });
-                }
+                Action::Forget(entry) => backend.forget(&entry),
+                action => drop(tasks.spawn(carry_out(Arc::clone(&backend), action))),
             }
         }
         let report = Some(AgentMessage::HostReport(machine.report()));
@@ -106,8 +93,38 @@ pub async fn run(
                 }
                 _ => machine.handle(Input::Disconnected, agent.now()),
             },
-            Some(input) = tasks.join_next() => machine.handle(input?, agent.now()),
+            Some(first) = tasks.join_next() => {
+                // All that have finished, so that they share one save and one report.
+                for input in std::iter::successors(Some(first), |_| tasks.try_join_next()) {
+                    input?.into_iter().for_each(|input| machine.handle(input, agent.now()));
+                }
+            }
             () = alarm => {}
         }
     }
+}
+
+async fn carry_out(backend: Arc<impl Backend>, action: Action) -> Option<Input> {
+    Some(match action {
+        Action::Look(entry) => Input::Seen(entry.id.clone(), backend.look(&entry).await),
+        Action::Do(entry, step) => {
+            let result = backend.perform(&entry, step).await;
+            match &result {
+                Ok(Some(how)) => tracing::info!("{}: {step:?}: {how}", entry.id),
+                Ok(None) => tracing::debug!("{}: {step:?}", entry.id),
+                Err(why) => tracing::warn!("{}: {step:?}: {why}", entry.id),
+            }
+            Input::Done(entry.id, result)
+        }
+        Action::Signal(service, signal) => {
+            let result = backend.signal(&service, signal).await;
+            match &result {
+                Ok(()) => tracing::info!("service {service}: {signal:?}"),
+                Err(why) => tracing::warn!("service {service}: {signal:?}: {why}"),
+            }
+            Input::Signalled(service, result)
+        }
+        Action::Survey => Input::Surveyed(backend.survey().await),
+        Action::Save(_) | Action::Forget(_) => return None,
+    })
 }

@@ -1,8 +1,15 @@
-//! Fake switches and hosts, under the real director and agents.
+//! Fake switches and hosts under Laneyard's real code, in two ways. The demo runs the whole
+//! director and agents in real time. A [`Site`] runs their state machines one event at a time, so
+//! that a scenario, or a seed, decides what happens next.
 
+#[cfg(feature = "demo")]
 mod demo;
-mod hardware;
+pub mod hardware;
 mod rack;
+pub mod seeded;
+pub mod site;
 
-pub use demo::{Demo, Error, Options};
+#[cfg(feature = "demo")]
+pub use demo::{Demo, Error, FAULTS, Options};
 pub use rack::Rack;
+pub use site::Site;

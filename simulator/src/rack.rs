@@ -3,14 +3,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use laneyard_api::document::{self, Located, at, checked};
-use laneyard_api::limits::{DEVICES_PER_FABRIC, DEVICES_PER_HOST};
+use laneyard_api::limits::{DEVICES_PER_FABRIC, DEVICES_PER_HOST, WATTS};
 use laneyard_api::{
-    Adapter, ByteSize, Chassis, ChassisName, Endpoint, FabricName, HostName, Invalid, Inventory,
-    Kind, Labels, Link, ModelQuery, Number, PciId, Port, Slot, Switch, SwitchName,
+    Adapter, Bar, ByteSize, Chassis, ChassisName, Endpoint, FabricName, Gate, HostFacts, HostName,
+    HotplugPort, Invalid, Inventory, Kind, Labels, Link, ModelQuery, Number, Port, Slot, Switch,
+    SwitchName,
 };
 use laneyard_topology::{Product, products};
 use serde::{Deserialize, Deserializer};
 
+use crate::hardware::{Flaw, Hardware, serial};
+
+const USUAL_WINDOW: ByteSize = ByteSize(512 << 30);
+const USUAL_BUS_NUMBERS: u16 = 32;
 const HOSTS: usize = 1024;
 const USUAL_PORTS: u32 = 48;
 const TOP: &str = "tor";
@@ -24,17 +29,51 @@ pub struct Rack {
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct HostEntry {
-    pub(crate) name: HostName,
-    pub(crate) labels: Option<Labels>,
+struct HostEntry {
+    name: HostName,
+    labels: Option<Labels>,
     ports: Option<Number<0, DEVICES_PER_HOST>>,
-    pub(crate) max_devices: Option<Number<0, DEVICES_PER_HOST>>,
+    max_devices: Option<Number<0, DEVICES_PER_HOST>>,
+    /// Each port's prefetchable window.
+    window: Option<ByteSize>,
+    bus_numbers: Option<Number<1, 255>>,
+    gate: Option<bool>,
+    hot_plug: Option<bool>,
+    agent: Option<bool>,
+}
+
+impl HostEntry {
+    fn facts(&self, labels: Labels) -> HostFacts {
+        let (gated, buses) = (self.gate != Some(false), self.bus_numbers.map(Number::get));
+        let port = |slot: u16| HotplugPort {
+            slot,
+            address: format!("{slot:04x}:00:00.0"),
+            bus_numbers: buses.map_or(Some(USUAL_BUS_NUMBERS), |count| count.try_into().ok()),
+            window_bytes: Some(ByteSize(2 << 20)),
+            prefetchable_window_bytes: Some(self.window.unwrap_or(USUAL_WINDOW)),
+            gated,
+            ..HotplugPort::default()
+        };
+        HostFacts {
+            labels,
+            kernel: Some("simulated".to_owned()),
+            hot_plug: self.hot_plug != Some(false),
+            max_devices: self.max_devices.map(Number::get),
+            ports: (1..)
+                .take(self.ports.map_or(USUAL_PORTS, Number::get) as usize)
+                .map(port)
+                .collect(),
+            gate: if gated { Gate::Armed } else { Gate::Missing },
+            can_erase: true,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct ChassisEntry {
     name: ChassisName,
+    power_budget: Option<Number<0, WATTS>>,
     devices: Vec<DeviceEntry>,
 }
 
@@ -48,7 +87,7 @@ struct DeviceEntry {
     /// Which of its chassis's switches it is under.
     switch: Option<Number<1, 64>>,
     per_port: Option<Number<1, 16>>,
-    fault: Option<Fault>,
+    fault: Option<Flaw>,
 }
 
 fn pcie_kind<'de, D: Deserializer<'de>>(input: D) -> Result<Kind, D::Error> {
@@ -56,16 +95,6 @@ fn pcie_kind<'de, D: Deserializer<'de>>(input: D) -> Result<Kind, D::Error> {
         Kind::Memory => Err(serde::de::Error::custom("memory is not supported yet")),
         kind => Ok(kind),
     }
-}
-
-/// A way for a simulated device to go wrong.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Fault {
-    /// The switch refuses to bind it.
-    Bind,
-    /// No host finds room for its BAR.
-    Bar,
 }
 
 #[derive(Deserialize)]
@@ -78,10 +107,12 @@ struct Fields {
 
 /// One copy of a rack, laid out.
 pub(crate) struct Layout {
+    #[cfg_attr(not(feature = "demo"), expect(dead_code, reason = "a site has one fabric"))]
     pub(crate) fabric: FabricName,
-    pub(crate) hosts: Vec<HostEntry>,
-    pub(crate) inventory: Inventory,
-    pub(crate) faults: BTreeMap<Port, Fault>,
+    /// Each host's facts, and whether it runs an agent.
+    pub(crate) hosts: BTreeMap<HostName, (HostFacts, bool)>,
+    inventory: Inventory,
+    flaws: BTreeMap<Port, Flaw>,
 }
 
 impl DeviceEntry {
@@ -95,13 +126,14 @@ impl DeviceEntry {
             product.kind == self.kind
                 && self.model.as_ref().is_none_or(|it| it.matches(None, product.model))
         };
-        let unknown =
-            Product { pci_id: PciId { vendor: 0xfffe, device: 0 }, kind: self.kind, model: "" };
+        let unknown = Product::unknown(self.kind);
         let product = products().iter().find(is_it);
-        let bar = ByteSize(if self.kind == Kind::Gpu { 128 << 30 } else { 32 << 20 });
+        let size = ByteSize(if self.kind == Kind::Gpu { 128 << 30 } else { 32 << 20 });
+        let bar = Bar { size, prefetchable: true };
         let name = self.model.as_ref().map_or_else(|| "Simulated".to_owned(), ToString::to_string);
         Endpoint {
             kind: Some(self.kind),
+            is_blank: true,
             model: product.is_none().then_some(name),
             size_bytes: (self.kind == Kind::Nvme).then_some(ByteSize(7_681_501_126_656)),
             ..product.unwrap_or(&unknown).endpoint(None, vec![bar])
@@ -152,6 +184,11 @@ impl Rack {
         Ok(rack)
     }
 
+    /// The first copy's hardware, fresh from the factory.
+    pub fn build(&self) -> Result<Hardware, Invalid> {
+        self.lay_out(1).map(Layout::build)
+    }
+
     /// Copies after the first have `r2-`, `r3-` and so on before their names.
     pub(crate) fn lay_out(&self, copy: u32) -> Result<Layout, Invalid> {
         let prefix = if copy == 1 { String::new() } else { format!("r{copy}-") };
@@ -159,23 +196,30 @@ impl Rack {
         let mut top_ports = (1..).map(|number| Port { switch: top.clone(), number });
         let mut layout = Layout {
             fabric: format!("{prefix}{}", self.fabric).parse()?,
-            hosts: Vec::new(),
+            hosts: BTreeMap::new(),
             inventory: Inventory { driver: "simulator".to_owned(), ..Inventory::default() },
-            faults: BTreeMap::new(),
+            flaws: BTreeMap::new(),
         };
         layout.inventory.switches.push(Switch { name: top.clone(), chassis: None });
         for (host, port) in self.hosts.iter().zip(&mut top_ports) {
             let name: HostName = format!("{prefix}{}", host.name).parse()?;
-            let hotplug_ports = Some(host.ports.map_or(USUAL_PORTS, Number::get));
-            layout.inventory.adapters.push(Adapter { host: name.clone(), port, hotplug_ports });
             let mut labels = host.labels.clone().unwrap_or_default();
             if copy > 1 {
                 labels.insert("rack", &format!("r{copy}"))?;
             }
-            layout.hosts.push(HostEntry { name, labels: Some(labels), ..host.clone() });
+            let facts = host.facts(labels);
+            let slots: Vec<_> = facts.ports.iter().map(|port| port.slot).collect();
+            let hotplug_ports = slots.len().try_into().ok();
+            layout.inventory.adapters.push(Adapter {
+                host: name.clone(),
+                port,
+                hotplug_ports,
+                slots,
+            });
+            layout.hosts.insert(name, (facts, host.agent != Some(false)));
         }
         for entry in &self.chassis {
-            layout.add_chassis(format!("{prefix}{}", entry.name).parse()?, &entry.devices)?;
+            layout.add_chassis(format!("{prefix}{}", entry.name).parse()?, entry)?;
         }
         let below = layout.inventory.switches[1..].iter().zip(top_ports);
         let links = below.map(|(switch, from)| Link {
@@ -190,9 +234,17 @@ impl Rack {
 }
 
 impl Layout {
-    fn add_chassis(&mut self, name: ChassisName, devices: &[DeviceEntry]) -> Result<(), Invalid> {
+    pub(crate) fn build(self) -> Hardware {
+        let mut hardware = Hardware::new(self.inventory, self.hosts);
+        for (port, flaw) in self.flaws {
+            hardware.set_flaw(&port, flaw, true);
+        }
+        hardware
+    }
+
+    fn add_chassis(&mut self, name: ChassisName, chassis: &ChassisEntry) -> Result<(), Invalid> {
         let (mut slots, mut numbers) = (Vec::new(), 1..);
-        for entry in devices {
+        for entry in &chassis.devices {
             let switch: SwitchName =
                 format!("{name}-sw{}", entry.switch.map_or(1, Number::get)).parse()?;
             if self.inventory.switches.iter().all(|known| known.name != switch) {
@@ -209,13 +261,14 @@ impl Layout {
                 for (index, drive) in
                     endpoints.iter_mut().enumerate().filter(|_| entry.kind == Kind::Nvme)
                 {
-                    drive.serial = Some(crate::hardware::serial(&port, index));
+                    drive.serial = Some(serial(&port, index, 0));
                 }
-                self.faults.extend(entry.fault.map(|fault| (port.clone(), fault)));
+                self.flaws.extend(entry.fault.map(|fault| (port.clone(), fault)));
                 slots.push(Slot { number, port, endpoints });
             }
         }
-        self.inventory.chassis.push(Chassis { name, slots });
+        let power_budget_watts = chassis.power_budget.map(Number::get);
+        self.inventory.chassis.push(Chassis { name, slots, power_budget_watts });
         Ok(())
     }
 }

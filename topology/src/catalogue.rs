@@ -1,6 +1,6 @@
 //! Names and kinds from PCI ids.
 
-use laneyard_api::{ByteSize, Endpoint, Kind, PciId};
+use laneyard_api::{Bar, Endpoint, Kind, PciId};
 use pci_ids::FromId;
 
 /// What a device is.
@@ -9,6 +9,7 @@ pub struct Identity {
     pub kind: Kind,
     pub vendor: Option<String>,
     pub model: String,
+    pub power_watts: Option<u32>,
 }
 
 /// A product that is newer than the `pci-ids` database, or known there only by its chip.
@@ -17,22 +18,28 @@ pub struct Product {
     pub pci_id: PciId,
     pub kind: Kind,
     pub model: &'static str,
+    /// The most that its usual board is rated for.
+    power_watts: Option<u32>,
 }
 
 const fn product(vendor: u16, device: u16, kind: Kind, model: &'static str) -> Product {
-    Product { pci_id: PciId { vendor, device }, kind, model }
+    Product { pci_id: PciId { vendor, device }, kind, model, power_watts: None }
+}
+
+const fn nvidia(device: u16, model: &'static str, watts: u32) -> Product {
+    Product { power_watts: Some(watts), ..product(0x10de, device, Kind::Gpu, model) }
 }
 
 const PRODUCTS: &[Product] = &[
-    product(0x10de, 0x2331, Kind::Gpu, "H100 PCIe"),
-    product(0x10de, 0x2330, Kind::Gpu, "H100 SXM5 80GB"),
-    product(0x10de, 0x2321, Kind::Gpu, "H100 NVL"),
-    product(0x10de, 0x233b, Kind::Gpu, "H200 NVL"),
-    product(0x10de, 0x2335, Kind::Gpu, "H200 SXM 141GB"),
-    product(0x10de, 0x2901, Kind::Gpu, "B200"),
-    product(0x10de, 0x26b9, Kind::Gpu, "L40S"),
-    product(0x10de, 0x20b5, Kind::Gpu, "A100 PCIe 80GB"),
-    product(0x10de, 0x2236, Kind::Gpu, "A10"),
+    nvidia(0x2331, "H100 PCIe", 350),
+    nvidia(0x2330, "H100 SXM5 80GB", 700),
+    nvidia(0x2321, "H100 NVL", 400),
+    nvidia(0x233b, "H200 NVL", 600),
+    nvidia(0x2335, "H200 SXM 141GB", 700),
+    nvidia(0x2901, "B200", 1000),
+    nvidia(0x26b9, "L40S", 350),
+    nvidia(0x20b5, "A100 PCIe 80GB", 300),
+    nvidia(0x2236, "A10", 150),
     product(0x144d, 0xa826, Kind::Nvme, "PM174X"),
     product(0x1b36, 0x0010, Kind::Nvme, "QEMU NVMe"),
     product(0x15b3, 0x1021, Kind::Nic, "ConnectX-7"),
@@ -54,6 +61,7 @@ pub fn identify(endpoint: &Endpoint) -> Identity {
             .unwrap_or_else(|| kind_of_class(endpoint.class)),
         vendor: pci_ids::Vendor::from_id(id.vendor).map(|vendor| vendor.name().to_owned()),
         model: (endpoint.model.as_deref().or(named)).map_or_else(|| id.to_string(), str::to_owned),
+        power_watts: endpoint.power_watts.or(product.and_then(|product| product.power_watts)),
     }
 }
 
@@ -73,8 +81,13 @@ fn kind_of_class(class: u32) -> Kind {
 }
 
 impl Product {
+    /// One that no catalogue lists.
+    pub fn unknown(kind: Kind) -> Self {
+        product(0xfffe, 0, kind, "")
+    }
+
     /// One of these as a switch would see it.
-    pub fn endpoint(&self, serial: Option<String>, bars: Vec<ByteSize>) -> Endpoint {
+    pub fn endpoint(&self, serial: Option<String>, bars: Vec<Bar>) -> Endpoint {
         let class = match self.kind {
             Kind::Gpu => 0x03_02_00,
             Kind::Nvme => 0x01_08_02,
@@ -82,8 +95,17 @@ impl Product {
             Kind::Memory => 0x05_02_10,
             Kind::Fpga | Kind::Other => 0x12_00_00,
         };
-        let pci_id = self.pci_id;
-        Endpoint { pci_id, class, serial, kind: None, model: None, size_bytes: None, bars }
+        Endpoint {
+            pci_id: self.pci_id,
+            class,
+            serial,
+            kind: None,
+            model: None,
+            size_bytes: None,
+            bars,
+            power_watts: None,
+            is_blank: false,
+        }
     }
 }
 

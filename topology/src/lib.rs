@@ -1,9 +1,14 @@
-//! What PCI says about a device: its name and kind, its address, its BARs and its slot.
+//! What PCI says about a device: its name and kind, its address, its BARs and its slot, and
+//! whether a port has room for it.
 //!
 //! Pure: callers read sysfs and pass the bytes in.
 
 mod catalogue;
 mod pci;
+mod room;
 
 pub use catalogue::{Identity, Product, identify, products};
-pub use pci::{Address, SlotCapabilities, bridge_windows, placed_bars, slot_capabilities};
+pub use pci::{
+    Address, SlotCapabilities, bridge_windows, placed_bars, slot_capabilities, unplaced_bars,
+};
+pub use room::{Misfit, Needs};

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use laneyard_api::{ByteSize, Invalid};
+use laneyard_api::{Bar, ByteSize, Invalid};
 
 /// Where a function is on one host just now, such as `0000:19:00.0`. Never its identity.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,31 +46,81 @@ impl fmt::Display for Address {
     }
 }
 
+const BARS: usize = 6;
 // From the kernel's include/linux/ioport.h.
 const IORESOURCE_MEM: u64 = 0x200;
+const IORESOURCE_PREFETCH: u64 = 0x2000;
 const IORESOURCE_DISABLED: u64 = 0x1000_0000;
 const IORESOURCE_UNSET: u64 = 0x2000_0000;
 
-/// The size of the memory range on one line of a `resource` file, if it has an address.
-fn placed_memory(line: &str) -> Option<ByteSize> {
+/// The memory range on one line of a `resource` file, if it has an address.
+fn placed_memory(line: &str) -> Option<(u64, Bar)> {
     let mut fields = line.split_whitespace();
     let mut next = || u64::from_str_radix(fields.next()?.strip_prefix("0x")?, 16).ok();
     let (start, end, flags) = (next()?, next()?, next()?);
     let placed = start != 0 && flags & (IORESOURCE_UNSET | IORESOURCE_DISABLED) == 0;
-    let size = end.checked_sub(start)?.checked_add(1)?;
-    (placed && flags & IORESOURCE_MEM != 0).then_some(ByteSize(size))
+    let size = ByteSize(end.checked_sub(start)?.checked_add(1)?);
+    let bar = Bar { size, prefetchable: flags & IORESOURCE_PREFETCH != 0 };
+    (placed && flags & IORESOURCE_MEM != 0).then_some((start, bar))
 }
 
 /// The memory BARs that the kernel found room for. It lists the others as if they did not exist.
-pub fn placed_bars(resource: &str) -> Vec<ByteSize> {
-    resource.lines().take(6).filter_map(placed_memory).collect()
+pub fn placed_bars(resource: &str) -> Vec<Bar> {
+    resource.lines().take(BARS).filter_map(placed_memory).map(|(_, bar)| bar).collect()
 }
 
-/// A bridge's ordinary and prefetchable memory windows.
-pub fn bridge_windows(resource: &str) -> [Option<ByteSize>; 2] {
+/// The memory BARs that the kernel found no room for, each with its size if the kernel's log still
+/// has it. A 64-bit or prefetchable one also shows in its register; any other only in the log.
+pub fn unplaced_bars(
+    address: Address,
+    resource: &str,
+    config: &[u8],
+    log: &str,
+) -> Vec<Option<Bar>> {
+    const FIRST_REGISTER: usize = 0x10;
+    const IO: u8 = 1;
+    const WIDE: u8 = 4;
+    const PREFETCHABLE: u8 = 8;
+
+    // An address is used again by the next device, so only what follows its arrival counts.
+    let (prefix, mut failures) = (format!("pci {address}: "), Vec::new());
+    for message in log.lines().filter_map(|line| Some(line.split_once(&prefix)?.1)) {
+        if message.contains("] type 0") {
+            failures.clear();
+        }
+        failures.extend(failed_bar(message));
+    }
+    let (mut unplaced, mut is_upper_half) = (Vec::new(), false);
+    for (number, line) in resource.lines().take(BARS).enumerate() {
+        let flags = config.get(FIRST_REGISTER + 4 * number).copied().unwrap_or(0);
+        if std::mem::take(&mut is_upper_half) || flags & IO != 0 {
+            continue;
+        }
+        is_upper_half = flags & WIDE != 0;
+        let logged = failures.iter().rfind(|(failed, _)| *failed == number).map(|(_, bar)| *bar);
+        let exists = logged.is_some() || flags & (WIDE | PREFETCHABLE) != 0;
+        if exists && placed_memory(line).is_none() {
+            unplaced.push(logged);
+        }
+    }
+    unplaced
+}
+
+/// Reads `BAR 2 [mem size 0x800 64bit pref]: failed to assign`, or the same in the older order,
+/// `BAR 2: failed to assign [mem size 0x800 64bit pref]`.
+fn failed_bar(message: &str) -> Option<(usize, Bar)> {
+    let rest = message.strip_prefix("BAR ").filter(|it| it.contains("failed to assign"))?;
+    let number = rest.split([' ', ':']).next()?.parse().ok()?;
+    let range = rest.split_once("[mem size 0x")?.1.split_once(']')?.0;
+    let size = ByteSize(u64::from_str_radix(range.split(' ').next()?, 16).ok()?);
+    Some((number, Bar { size, prefetchable: range.contains("pref") }))
+}
+
+/// The start and size of a bridge's ordinary and prefetchable memory windows.
+pub fn bridge_windows(resource: &str) -> [Option<(u64, ByteSize)>; 2] {
     // A bridge's four windows come last; what precedes them depends on the kernel's options.
     let window = |from_end| resource.lines().nth_back(from_end).and_then(placed_memory);
-    [window(2), window(1)]
+    [window(2), window(1)].map(|found| found.map(|(start, range)| (start, range.size)))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -118,7 +168,28 @@ mod tests {
                         0x0000380800000000 0x0000380fffffffff 0x000000000014220c\n\
                         0x0000000000000000 0x0000000000000000 0x0000000000000000\n\
                         0x0000000000000000 0x0000000001ffffff 0x000000002014220c\n";
-        assert_eq!(placed_bars(resource), [ByteSize(4096), ByteSize(32 << 30)]);
+        assert_eq!(placed_bars(resource), [bar(4096, false), bar(32 << 30, true)]);
+    }
+
+    fn bar(size: u64, prefetchable: bool) -> Bar {
+        Bar { size: ByteSize(size), prefetchable }
+    }
+
+    #[test]
+    fn an_unplaced_bar_shows_in_its_register_or_in_the_log_of_this_arrival() {
+        let (address, resource) = ("0000:03:00.0".parse().unwrap(), "0x0 0x0 0x0\n".repeat(6));
+        let mut config = [0; 64];
+        let unplaced = |config: &[u8], log: &str| unplaced_bars(address, &resource, config, log);
+        let old = "pci 0000:03:00.0: BAR 0: failed to assign [mem size 0x01000000]\n";
+        assert_eq!(unplaced(&config, old), [Some(bar(16 << 20, false))]);
+        let arrival = format!("{old}pci 0000:03:00.0: [1b36:0005] type 00 class 0x00ff00\n");
+        assert_eq!(unplaced(&config, &arrival), []);
+
+        // The upper half of a 64-bit BAR is an address, whatever its low bits look like.
+        (config[0x18], config[0x1c]) = (0x0c, 0x08);
+        assert_eq!(unplaced(&config, ""), [None]);
+        let new = "pci 0000:03:00.0: BAR 2 [mem size 0x800000000 64bit pref]: failed to assign";
+        assert_eq!(unplaced(&config, &(arrival + new)), [Some(bar(32 << 30, true))]);
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{Answer, Stamp};
-use crate::{DeviceId, Generation, Port};
+use crate::{DeviceId, Generation, Hop, Port};
 
 /// A port that no entry names is left alone, whatever it is bound to.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,6 +25,8 @@ pub struct FabricEntry {
     pub port: Port,
     /// The port that the host's adapter is cabled to.
     pub upstream: Port,
+    /// The hot-plug port of the host that has room for it, if the adapter offers a choice.
+    pub slot: Option<u16>,
     /// Checked against the slot before binding, where the switch reads serials.
     pub serial: Option<String>,
 }
@@ -45,6 +47,8 @@ pub struct FabricReport {
     /// Every port that is not known to be unbound.
     pub bindings: BTreeMap<Port, Binding>,
     pub answers: BTreeMap<DeviceId, Answer<FabricOutcome>>,
+    /// The links that are up, by their upper ends, where the switch can read them.
+    pub hops: Vec<Hop>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

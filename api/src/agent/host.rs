@@ -6,7 +6,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::{Answer, Stamp};
-use crate::{ByteSize, DeviceId, Generation, Kind, PciId};
+use crate::rest::Milestone;
+use crate::{Bar, DeviceId, Generation, Hop, Kind, PciId};
 
 /// The director's name for an entry. Agents only compare and echo it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -44,6 +45,11 @@ pub struct HostEntry {
 #[serde(rename_all = "snake_case")]
 pub enum HostWant {
     Use,
+    /// Keep new users out once it is idle, and do nothing that cannot be undone.
+    Drain,
+    /// Drain it, erase or reset it, and remove it.
+    Clean,
+    /// Drain it and remove it, with its data.
     Release,
 }
 
@@ -59,12 +65,16 @@ pub struct DeviceItem {
     pub kind: Kind,
     pub pci_id: PciId,
     pub serial: Option<String>,
+    pub uuid: Option<String>,
     /// The physical slot number of the hot-plug port that it is under.
     pub slot: Option<u16>,
     /// Its place among the devices with this PCI id behind that port.
     pub index: usize,
-    /// The memory BARs that it is known to have. An unplaced BAR looks like no BAR at all.
-    pub bars: Vec<ByteSize>,
+    /// Whether other entries have devices behind that port. If not, all behind it is this one's.
+    #[serde(default)]
+    pub shares_port: bool,
+    /// The memory BARs that it is known to have, so that a shrunken one is noticed.
+    pub bars: Vec<Bar>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -72,6 +82,10 @@ pub struct HostReport {
     /// Why the agent cannot act at all.
     pub problem: Option<String>,
     pub answers: BTreeMap<EntryId, Answer<HostOutcome>>,
+    /// How far each entry that is to be used has come.
+    pub reached: BTreeMap<EntryId, Milestone>,
+    /// What the gate holds, by slot number, under ports that no entry names.
+    pub strays: Vec<(u16, PciId)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -79,15 +93,49 @@ pub struct HostReport {
 pub enum HostOutcome {
     /// Enumerated, BARs placed, driver bound.
     Ready(Attachment),
+    /// It has no users, and can get no new ones.
+    Drained,
     /// The kernel no longer has it, and nothing is still working on it.
-    Released,
+    Released(Option<Cleaning>),
     Waiting(String),
     /// It cannot be released while this uses it.
     Busy(String),
+    /// The host itself needs it, so not even force takes it.
+    Vital(String),
+    /// A step is past its deadline, and may yet take effect.
+    Stuck(String),
+    /// It has not come up, and the cause may lie anywhere.
     Failed(String),
-    /// The device in its place has another serial number.
+    /// The host has no room for its BARs, which are these as far as it can tell.
+    NoRoom {
+        why: String,
+        bars: Vec<Bar>,
+    },
+    /// The device itself is at fault.
+    Broken(String),
+    /// The device in its place is another one.
     Stranger {
-        serial: String,
+        serial: Option<String>,
+        uuid: Option<String>,
+    },
+}
+
+/// What came of an order to clean.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cleaning {
+    Done {
+        method: String,
+        serial: Option<String>,
+    },
+    /// The device would not be cleaned, or only said that it was.
+    Failed(String),
+    /// This host could not try. Another might.
+    Skipped(String),
+    /// The device in its place is another one, and has been left alone.
+    Stranger {
+        serial: Option<String>,
+        uuid: Option<String>,
     },
 }
 
@@ -98,7 +146,9 @@ pub struct Attachment {
     pub device_path: Option<String>,
     pub serial: Option<String>,
     pub uuid: Option<String>,
-    pub bars: Vec<ByteSize>,
+    pub bars: Vec<Bar>,
+    /// The links between it and the processor.
+    pub hops: Vec<Hop>,
     /// Lets a shrinking composition give up its idle devices first.
     pub in_use: bool,
 }

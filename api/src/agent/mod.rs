@@ -16,12 +16,12 @@ pub use self::fabric::{
     Binding, FabricDesired, FabricEntry, FabricOutcome, FabricReport, FabricWant, Landing,
 };
 pub use self::host::{
-    Attachment, DeviceItem, EntryId, HostDesired, HostEntry, HostItem, HostOutcome, HostReport,
-    HostWant,
+    Attachment, Cleaning, DeviceItem, EntryId, HostDesired, HostEntry, HostItem, HostOutcome,
+    HostReport, HostWant,
 };
 use crate::{FabricName, Fingerprint, Generation, HostFacts, HostName, Invalid, Inventory, TermId};
 
-pub const PROTOCOL_VERSION: u32 = 1;
+pub const PROTOCOL_VERSION: u32 = 2;
 pub const HEARTBEAT: Duration = Duration::from_secs(5);
 /// A peer that is silent for this long is gone.
 pub const SILENCE: Duration = Duration::from_secs(30);

@@ -177,7 +177,7 @@ async fn an_agent_cannot_speak_for_another_host_or_fabric() {
     // In its own session, it cannot describe a fabric.
     let mut socket = dial(site, &identity, "host/other").await.unwrap();
     for message in [
-        json!({"hello": {"protocol": 1, "version": "0", "instance": 1}}),
+        json!({"hello": {"protocol": laneyard_api::agent::PROTOCOL_VERSION, "version": "0", "instance": 1}}),
         json!({"inventory": Inventory::default()}),
     ] {
         socket.send(Message::text(message.to_string())).await.unwrap();

@@ -77,6 +77,7 @@ fn run_kernel(
                 }
                 .ok()?;
             }
+            kernel.unbind_if_asked(slot).ok()?;
             if kernel.is_asked_to_remove(slot) {
                 gate.pass(Point::Removing);
                 kernel.remove(slot).ok()?;
@@ -114,12 +115,13 @@ impl Rig {
             "[{slot: 1, kind: gpu}, {slot: 2, kind: nvme, serial: S1, image: /drive.img}]";
         let guests = "[{host: h, qmp: qmp, ports: [p1, p2, p3]}]";
         site.configure("fabric", "f", &format!("qemu: {{guests: {guests}, devices: {devices}}}"));
-        site.configure("host", "h", "root: kernel");
+        site.configure("host", "h", "root: kernel\ntools: kernel/tools");
         let processes =
             [director, site.start_agent("fabric", "f"), site.start_agent("host", "h")].map(Some);
         let rig = Self { processes, gate, qemu, kernel, site };
         rig.await_agents();
         rig.site.ok("fabrics adopt f");
+        rig.site.ok("devices admit nvme-1 --as-is --yes");
         rig
     }
 
@@ -169,6 +171,7 @@ impl Rig {
         let qemu = self.qemu.state();
         assert_eq!((qemu.slots.len(), qemu.block_nodes.len()), (0, 0));
         assert!(!SLOTS.iter().any(|slot| self.kernel.has(*slot)));
+        assert!(!self.site.ok("history --limit 1000").contains("could not clean"));
         assert_eq!(*self.gate.harm.lock().unwrap(), [""; 0]);
     }
 }

@@ -119,7 +119,9 @@ fn hardware_that_fails_rolls_the_composition_back() {
             .contains("the switch would not bind it")
     );
     assert_eq!(site.listed("compositions", "state"), ["failed"; 2]);
-    assert_eq!(site.listed("devices", "state"), ["free"; 6]);
+    eventually("every device to be free", || {
+        (site.listed("devices", "state") == ["free"; 6]).then_some(())
+    });
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod crashes;
 mod demo;
 mod files;
 mod http;
+mod rehearsal;
 mod rest;
 mod tidy;
 

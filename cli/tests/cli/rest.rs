@@ -186,6 +186,8 @@ async fn events_say_who_did_what_and_resume_where_they_stopped() {
         "host:node-1 composition.ready",
         "default/admin composition.decomposing",
         "default/admin claim.draining",
+        "host:node-1 claim.cleaning",
+        "host:node-1 device.cleaned",
         "host:node-1 claim.unbinding",
         "fabric:pcie claim.released",
         "fabric:pcie composition.gone",

@@ -10,7 +10,7 @@ use std::time::Duration;
 use laneyard_api::agent::{
     Answer, Binding, FabricDesired, FabricEntry, FabricOutcome, FabricReport, FabricWant,
 };
-use laneyard_api::{Inventory, Port};
+use laneyard_api::{Hop, Inventory, Port};
 use serde::{Deserialize, Serialize};
 
 use super::{Refusal, is_newer};
@@ -31,14 +31,20 @@ pub struct Ledger {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Command {
-    Bind { upstream: Port },
-    Unbind { upstream: Port },
+    /// With a slot, under that hot-plug port of the host and no other.
+    Bind {
+        upstream: Port,
+        slot: Option<u16>,
+    },
+    Unbind {
+        upstream: Port,
+    },
 }
 
 impl std::fmt::Display for Command {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
-            Self::Bind { upstream } => write!(f, "bind to {upstream}"),
+            Self::Bind { upstream, .. } => write!(f, "bind to {upstream}"),
             Self::Unbind { upstream } => write!(f, "unbind from {upstream}"),
         }
     }
@@ -61,9 +67,10 @@ pub struct Observation {
     pub inventory: Inventory,
     /// Every port that is not known to be unbound.
     pub bindings: BTreeMap<Port, Binding>,
+    pub hops: Vec<Hop>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Input {
     Disconnected,
     /// The result of `Issue` or `Settle`.
@@ -71,7 +78,7 @@ pub enum Input {
     Observed(Result<Observation, String>),
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Action {
     Save(Ledger),
     Issue(Port, Command),
@@ -113,6 +120,7 @@ impl Machine {
 
     pub fn accept(&mut self, desired: FabricDesired) -> Result<(), Refusal> {
         self.connected = false;
+        // Rule 2.
         if is_newer(&desired, self.ledger.desired.as_ref(), |it| it.stamp)? && !self.lost {
             let known: BTreeMap<_, _> =
                 self.entries().map(|it| (it.device, it.generation)).collect();
@@ -174,6 +182,7 @@ impl Machine {
             }
         }
         if std::mem::take(&mut self.unsaved) {
+            // Rule 3.
             actions.insert(0, Action::Save(self.ledger.clone()));
         }
         let is_stale = self.ports.values().any(|port| port.fresh_from > self.readings_begun);
@@ -219,6 +228,7 @@ impl Machine {
     fn settled(&self, port: &Port) -> Option<&Observation> {
         let (number, reading) = self.reading.as_ref()?;
         let is_fresh = self.ports.get(port).is_none_or(|state| state.fresh_from <= *number);
+        // Rule 8.
         reading.as_ref().ok().filter(|_| is_fresh && !self.ledger.journal.contains_key(port))
     }
 
@@ -246,7 +256,12 @@ impl Machine {
         });
         let lost = "its ledger is lost, so it only reports; enrol it again";
         let problem = self.lost.then(|| lost.to_owned());
-        Some(FabricReport { problem, bindings, answers: answers.collect() })
+        Some(FabricReport {
+            problem,
+            bindings,
+            answers: answers.collect(),
+            hops: reading.hops.clone(),
+        })
     }
 
     fn answer(&self, entry: &FabricEntry) -> Option<FabricOutcome> {
@@ -285,12 +300,12 @@ impl Machine {
 
 /// `entries` are all those of one port. A binding to any other host is not ours to undo.
 fn command_for(entries: &[&FabricEntry], reading: &Observation) -> Option<Command> {
-    let FabricEntry { port, upstream, .. } = entries.first()?;
+    let FabricEntry { port, upstream, slot, .. } = entries.first()?;
     let all = |want| entries.iter().all(|entry| entry.want == want);
     let is_as_known = || entries.iter().all(|it| wrong_occupant(it, &reading.inventory).is_none());
     match reading.bindings.get(port) {
         None if all(FabricWant::Bind) && is_as_known() => {
-            Some(Command::Bind { upstream: upstream.clone() })
+            Some(Command::Bind { upstream: upstream.clone(), slot: *slot })
         }
         Some(Binding::Bound { upstream: to, .. }) if to == upstream && all(FabricWant::Unbind) => {
             Some(Command::Unbind { upstream: upstream.clone() })

@@ -20,7 +20,7 @@ pub enum Refusal {
     Different(Generation),
 }
 
-/// Rules 2 and 4. Returns whether `offered` is newer than `held`.
+/// Returns whether `offered` is newer than `held`.
 fn is_newer<D: PartialEq>(
     offered: &D,
     held: Option<&D>,

@@ -5,7 +5,7 @@ use laneyard_api::agent::AgentId;
 use laneyard_api::rest::Role;
 use laneyard_api::{Code, Fingerprint, Problem, TenantName, TokenName};
 
-use super::{inventory, sessions};
+use super::{hosts, sessions};
 use crate::model::records::{Agent, Fabric, Invitation, Tenant, Token};
 use crate::model::{Model, Subject, Transaction};
 
@@ -101,10 +101,18 @@ pub(super) fn enrol(
     tx.put(Agent { id: id.clone(), certificate: Some(certificate), invitation });
     tx.event("agent.enrolled", Subject::Agent(id), format!("{} {} enrolled", id.kind(), id.name()));
     match id {
-        AgentId::Host(name) => inventory::learn_of_host(tx, name),
+        AgentId::Host(name) => hosts::learn_of(tx, name),
         AgentId::Fabric(name) if tx.fabrics.contains_key(name) => {}
         AgentId::Fabric(name) => {
-            tx.put(Fabric { name: name.clone(), adopted: false, inventory: None });
+            let (adopted, frozen, frozen_at, maintenance) = Default::default();
+            tx.put(Fabric {
+                name: name.clone(),
+                adopted,
+                inventory: None,
+                frozen,
+                frozen_at,
+                maintenance,
+            });
         }
     }
     Ok(())

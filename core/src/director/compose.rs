@@ -1,13 +1,13 @@
 //! Requests to create, resize and decompose. They set goals and touch no claim.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use laneyard_api::rest::CompositionState;
-use laneyard_api::{Code, CompositionId, DeviceId, HostName, Hosts, Problem, Spec};
+use laneyard_api::{Code, CompositionId, DeviceId, HostName, Hosts, Problem, Spec, list};
 
 use crate::model::records::{Allocation, Composition, CompositionKey, Goal, Shape, Stage};
 use crate::model::{Model, Subject, Transaction};
-use crate::planner;
+use crate::{planner, view};
 
 /// `If-Match` and `If-None-Match: *`, judged in the same step as the change.
 #[derive(Clone, Debug, Default)]
@@ -65,16 +65,30 @@ pub(super) fn compose(
     }
 
     let plan = planner::plan(tx, key, &spec)?;
-    let shape = Shape { spec, hosts: plan.iter().map(|(host, _)| host.clone()).collect() };
+    let hosts = plan.iter().map(|(host, _)| host.clone()).collect();
+    let new = create(tx, key, spec, hosts);
     let (kind, verb) = match existing {
         Some(_) => ("composition.resized", "changed"),
         None => ("composition.created", "composed"),
     };
-    tx.event(kind, Subject::Composition(key), format!("{verb} {key}: {}", shape.spec));
-    let composition = existing.unwrap_or_else(|| Composition {
+    tx.event(kind, Subject::Composition(key), format!("{verb} {key}: {}", new.shape.spec));
+    revise(tx, Composition { shape: new.shape.clone(), ..existing.unwrap_or(new) });
+    let devices = plan.iter().flat_map(|(host, devices)| devices.iter().map(move |id| (*id, host)));
+    aim_at(tx, key, &devices.collect());
+    Ok(())
+}
+
+/// A composition that has yet to be given anything.
+pub(super) fn create(
+    tx: &Transaction,
+    key: &CompositionKey,
+    spec: Spec,
+    hosts: Vec<HostName>,
+) -> Composition {
+    Composition {
         key: key.clone(),
         id: CompositionId::new(tx.term(), tx.new_generation),
-        shape: shape.clone(),
+        shape: Shape { spec, hosts },
         proven: None,
         stage: Stage::Adding,
         state: CompositionState::Composing,
@@ -82,13 +96,29 @@ pub(super) fn compose(
         ready_revision: None,
         last_error: None,
         etag: String::new(),
+        has_lost_devices: false,
         created_at: tx.now,
         created_by: tx.actor.clone(),
-    });
-    revise(tx, Composition { shape, ..composition });
-    let devices = plan.iter().flat_map(|(host, devices)| devices.iter().map(move |id| (*id, host)));
-    aim_at(tx, key, &devices.collect());
-    Ok(())
+    }
+}
+
+/// Makes a change, unless it dooms a drive's data without leave to.
+pub(super) fn guarding_data(
+    tx: &mut Transaction,
+    key: &CompositionKey,
+    allow_erase: bool,
+    change: impl FnOnce(&mut Transaction) -> Result<(), Problem>,
+) -> Result<(), Problem> {
+    let doomed: BTreeSet<_> = view::erases(tx, key).collect();
+    change(tx)?;
+    match &view::erases(tx, key).filter(|id| !doomed.contains(id)).collect::<Vec<_>>()[..] {
+        drives @ [_, ..] if !allow_erase => Err(Code::WouldErase.because(format!(
+            "this would erase {}; allow that with --allow-erase or `allow_erase`, or move what is \
+             to be kept to another composition first",
+            list(drives)
+        ))),
+        _ => Ok(()),
+    }
 }
 
 fn aim_at(tx: &mut Transaction, key: &CompositionKey, plan: &BTreeMap<DeviceId, &HostName>) {
@@ -147,6 +177,19 @@ pub(super) fn decompose(tx: &mut Transaction, key: &CompositionKey, host: Option
     } else {
         revise(tx, composition);
     }
+}
+
+/// Lets whatever is leaving a composition, or one of its hosts, go without the host's word.
+pub(super) fn force(tx: &mut Transaction, key: &CompositionKey, host: Option<&HostName>) {
+    let claims = tx.allocations_of(key).filter_map(|allocation| tx.claim(allocation.id.device));
+    let claims =
+        claims.filter(|claim| !claim.is_forced && host.is_none_or(|host| claim.host == *host));
+    let devices: Vec<_> = claims.map(|claim| claim.device()).collect();
+    if !devices.is_empty() {
+        let message = format!("allowed {} to be taken from {key} by force", list(&devices));
+        tx.event("composition.forced", Subject::Composition(key), message);
+    }
+    devices.into_iter().for_each(|device| super::claims::force(tx, device));
 }
 
 /// Starts a new revision.

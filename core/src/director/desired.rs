@@ -3,17 +3,20 @@
 
 use laneyard_api::agent::{
     AgentId, DeviceItem, DirectorMessage, FabricDesired, FabricEntry, FabricWant, HostDesired,
-    HostEntry, HostItem, Stamp,
+    HostEntry, HostItem, HostWant, Stamp,
 };
 use laneyard_api::rest::Phase;
 
 use crate::model::Model;
 use crate::model::records::Claim;
 
-/// Nothing for an agent that is offline or fenced off. `model` must have been stored.
+/// Nothing for an agent that is offline, fenced off or on a frozen fabric. `model` must have been stored.
 pub fn desired(model: &Model, agent: &AgentId) -> Option<DirectorMessage> {
     model.observed.sessions.get(agent).filter(|session| session.fenced.is_none())?;
     let stamp = Stamp { term: model.terms.get_max()?.1.id, generation: model.generation };
+    if is_withheld(model, agent) {
+        return None;
+    }
     let claims = model.claims_at(agent);
     Some(match agent {
         AgentId::Fabric(name) => DirectorMessage::Fabric(FabricDesired {
@@ -28,17 +31,36 @@ pub fn desired(model: &Model, agent: &AgentId) -> Option<DirectorMessage> {
     })
 }
 
+/// A host that has lost its ledger cannot tell orders from a restored database, so it is told to
+/// erase nothing until the fabric agent has shown that the database is not behind.
+fn is_withheld(model: &Model, agent: &AgentId) -> bool {
+    let is_in_doubt = |claim: &Claim| {
+        claim.order.is_some_and(|order| order.want == HostWant::Clean)
+            && !model.observed.vouched.contains(&claim.fabric)
+    };
+    match agent {
+        AgentId::Fabric(name) => model.is_frozen(name),
+        AgentId::Host(name) => {
+            model.adapters(name).iter().any(|(fabric, _)| model.is_frozen(fabric))
+                || model.claims_at(agent).any(is_in_doubt)
+        }
+    }
+}
+
 fn fabric_entry(model: &Model, claim: &Claim) -> FabricEntry {
     FabricEntry {
         device: claim.device(),
         generation: claim.fabric_generation,
         want: match claim.phase {
-            Phase::Binding | Phase::Preparing | Phase::Ready => FabricWant::Bind,
-            Phase::Draining | Phase::Cleaning => FabricWant::Hold,
+            Phase::Binding | Phase::Preparing | Phase::Ready if !claim.is_parked => {
+                FabricWant::Bind
+            }
             Phase::Unbinding => FabricWant::Unbind,
+            _ => FabricWant::Hold,
         },
         port: claim.port.clone(),
         upstream: claim.upstream.clone(),
+        slot: claim.slot,
         serial: model.devices[&claim.device()].serial.clone(),
     }
 }
@@ -54,7 +76,10 @@ fn host_entry(model: &Model, claim: &Claim) -> Option<HostEntry> {
             kind: device.id.kind,
             pci_id: device.pci_id,
             serial: device.serial.clone(),
+            uuid: device.uuid.clone(),
             slot: order.slot,
+            shares_port: (model.devices_at(&claim.fabric_port()))
+                .any(|other| other.id != device.id && model.claim(other.id).is_some()),
             index: device.place.index,
             bars: device.bars.clone(),
         }),

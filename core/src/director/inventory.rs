@@ -2,13 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use laneyard_api::agent::{AgentId, Attachment};
-use laneyard_api::{
-    Code, DeviceId, DeviceRef, Endpoint, FabricName, HostName, Inventory, Kind, Problem,
-};
+use laneyard_api::agent::Attachment;
+use laneyard_api::{Bar, Code, DeviceId, Endpoint, FabricName, Inventory, Kind, Problem};
 use laneyard_topology::identify;
 
-use crate::model::records::{Device, Fabric, Host, Place};
+use super::{cleaning, health, hosts, withholding};
+use crate::model::records::{Claim, Device, Fabric, Place};
 use crate::model::{Model, Subject, Transaction};
 
 pub(super) fn merge(
@@ -22,7 +21,7 @@ pub(super) fn merge(
     if fabric.inventory.as_ref() == Some(&inventory) {
         return Ok(());
     }
-    let adopted = fabric.adopted;
+    let fabric = fabric.clone();
 
     // Those that stayed go first, so that the rest can be told from them.
     let mut seen = BTreeSet::new();
@@ -43,13 +42,13 @@ pub(super) fn merge(
     for (place, endpoint) in arrivals {
         match same_elsewhere(tx, endpoint).cloned() {
             Some(device) => announce(tx, refreshed(device, place, endpoint)),
-            None => announce(tx, newcomer(tx, place, endpoint)),
+            None => welcome(tx, newcomer(tx, place, endpoint), endpoint.is_blank),
         }
     }
     for adapter in &inventory.adapters {
-        learn_of_host(tx, &adapter.host);
+        hosts::learn_of(tx, &adapter.host);
     }
-    tx.put(Fabric { name: name.clone(), adopted, inventory: Some(inventory) });
+    tx.put(Fabric { inventory: Some(inventory), ..fabric });
     Ok(())
 }
 
@@ -99,6 +98,7 @@ fn refreshed(device: Device, place: Place, endpoint: &Endpoint) -> Device {
         present: true,
         vendor: identity.vendor,
         model: identity.model,
+        power_watts: identity.power_watts,
         serial: endpoint.serial.clone().or(device.serial),
         size_bytes: endpoint.size_bytes.or(device.size_bytes),
         bars: if endpoint.bars.is_empty() { device.bars } else { endpoint.bars.clone() },
@@ -124,8 +124,11 @@ fn newcomer(model: &Model, place: Place, endpoint: &Endpoint) -> Device {
         uuid: None,
         size_bytes: None,
         bars: Vec::new(),
+        power_watts: None,
         quarantine,
         failed_on: None,
+        maintenance: None,
+        dirt: None,
     };
     refreshed(blank, place, endpoint)
 }
@@ -139,11 +142,19 @@ fn next_id(model: &Model, kind: Kind) -> DeviceId {
 fn announce(tx: &mut Transaction, device: Device) {
     let (id, Place { chassis, slot, .. }) = (device.id, &device.place);
     let found = format!("found {id} ({}) in slot {slot} of {chassis}", device.model);
-    let quarantine = device.quarantine.clone();
     tx.put(device);
     tx.event("device.found", Subject::Device(id), found);
-    if let Some(why) = quarantine {
-        tx.event("device.quarantined", Subject::Device(id), format!("{id} is quarantined: {why}"));
+}
+
+/// Announces a device that has never been seen before.
+fn welcome(tx: &mut Transaction, mut device: Device, is_blank: bool) {
+    let (id, suspicion) = (device.id, device.quarantine.take());
+    announce(tx, device);
+    if let Some(why) = suspicion {
+        withholding::quarantine(tx, id, why);
+    }
+    if id.kind == Kind::Nvme && !is_blank {
+        cleaning::distrust(tx, id, "it is new here");
     }
 }
 
@@ -155,64 +166,64 @@ fn mark_gone(tx: &mut Transaction, device: Device) {
 
 /// Keeps what only a host can read, from one where the device is ready.
 pub(super) fn learn_from_host(tx: &mut Transaction, id: DeviceId, found: &Attachment) {
-    let device = Device::clone(&tx.devices[&id]);
-    tx.put(Device {
-        serial: device.serial.or_else(|| found.serial.clone()),
-        uuid: found.uuid.clone().or(device.uuid),
-        failed_on: None,
-        bars: if device.bars.is_empty() { found.bars.clone() } else { device.bars },
-        ..device
+    learn_bars(tx, id, &found.bars);
+    tx.change_device(id, |device| {
+        device.serial = device.serial.take().or_else(|| found.serial.clone());
+        device.uuid = device.uuid.take().or_else(|| found.uuid.clone());
+        device.failed_on = None;
     });
 }
 
-/// A host has found another device where `id` should be, behind a switch that could not tell.
-pub(super) fn replace_with_stranger(tx: &mut Transaction, id: DeviceId, serial: &str) {
-    let old = Device::clone(&tx.devices[&id]);
-    if !old.present {
-        return;
+pub(super) fn learn_bars(tx: &mut Transaction, id: DeviceId, bars: &[Bar]) {
+    if tx.devices[&id].bars.is_empty() {
+        tx.change_device(id, |device| device.bars = bars.to_vec());
     }
+}
+
+/// A host has found another device where a claim's should be. Returns what that means.
+pub(super) fn meet_stranger(
+    tx: &mut Transaction,
+    claim: &Claim,
+    serial: Option<String>,
+    uuid: Option<String>,
+) -> String {
+    let old = Device::clone(&tx.devices[&claim.device()]);
+    let names = || serial.iter().chain(&uuid);
+    let known =
+        names().flat_map(|name| tx.devices_known_as(name)).find(|it| it.id != old.id).cloned();
+    let elsewhere = |it: &&Device| it.present && it.place.fabric_port() != claim.fabric_port();
+    if let Some(other) = known.as_ref().filter(elsewhere).filter(|it| tx.claim(it.id).is_some()) {
+        return health::blame_cabling(
+            tx,
+            &claim.host,
+            &format!("{} has turned up instead", other.id),
+        );
+    }
+    let what = format!("its slot holds another device, {}", laneyard_api::list(names()));
+    // A switch that reads serials has the last word on what is in its slots.
+    let reads_serials = (tx.fabrics[&claim.fabric].inventory.iter().flat_map(Inventory::slots))
+        .any(|(_, slot)| {
+            slot.port == claim.port && slot.endpoints.iter().any(|it| it.serial.is_some())
+        });
+    if !old.present || reads_serials {
+        return what;
+    }
+    mark_gone(tx, old.clone());
+    let quarantine = Some(format!("it has taken the slot of {}", old.id));
+    let is_loose =
+        |it: &Device| !it.present && it.id.kind == old.id.kind && tx.allocation(it.id).is_none();
+    let id = known.filter(is_loose).map_or_else(|| next_id(tx, old.id.kind), |known| known.id);
     let stranger = Device {
-        id: next_id(tx, id.kind),
-        serial: Some(serial.to_owned()),
-        uuid: None,
+        id,
+        serial,
+        uuid,
         failed_on: None,
-        quarantine: Some(format!("it has taken the slot of {id}")),
-        ..old.clone()
+        maintenance: None,
+        dirt: None,
+        quarantine,
+        ..old
     };
-    mark_gone(tx, old);
-    announce(tx, stranger);
-}
-
-pub(super) fn note_failure(tx: &mut Transaction, id: DeviceId, host: &HostName) {
-    tx.put(Device { failed_on: Some(host.clone()), ..Device::clone(&tx.devices[&id]) });
-}
-
-pub(super) fn learn_of_host(tx: &mut Transaction, name: &HostName) {
-    if !tx.hosts.contains_key(name) {
-        tx.put(Host { name: name.clone(), facts: None });
-    }
-}
-
-pub(super) fn adopt(tx: &mut Transaction, name: &FabricName) -> Result<(), Problem> {
-    let fabric = tx.fabric(name)?.clone();
-    if fabric.adopted {
-        return Ok(());
-    }
-    let agent = AgentId::Fabric(name.clone());
-    if let Some(why) = tx.agent_trouble(&agent) {
-        return Err(Code::Conflict.because(format!("{name} cannot be adopted unseen, and {why}")));
-    }
-    tx.put(Fabric { adopted: true, ..fabric });
-    tx.event("fabric.adopted", Subject::Agent(&agent), format!("adopted fabric {name}"));
-    Ok(())
-}
-
-pub(super) fn admit(tx: &mut Transaction, reference: &DeviceRef) -> Result<(), Problem> {
-    let device = tx.device(reference)?.clone();
-    if device.quarantine.is_some() {
-        let message = format!("admitted {} to the pool", device.id);
-        tx.event("device.admitted", Subject::Device(device.id), message);
-        tx.put(Device { quarantine: None, ..device });
-    }
-    Ok(())
+    welcome(tx, stranger, false);
+    cleaning::distrust(tx, id, "it has been on a host");
+    what
 }

@@ -4,25 +4,34 @@
 //! those goals, and `progress` alone says what that means for a composition.
 
 mod access;
+mod adoption;
+mod batch;
 mod claims;
+mod cleaning;
 mod compose;
 mod desired;
+mod health;
+mod hosts;
 mod inventory;
 mod progress;
 mod respec;
 mod sessions;
 mod transfer;
+mod withholding;
 
 use jiff::Timestamp;
 use laneyard_api::agent::{AgentId, AgentMessage, Hello};
-use laneyard_api::rest::Role;
+use laneyard_api::rest::{HostSettings, Role};
 use laneyard_api::{
     Code, DeviceRef, FabricName, Fingerprint, HostName, Problem, Spec, TenantName, TermId,
     TokenName,
 };
 
+pub use self::batch::{Batch, Effect};
+pub(crate) use self::cleaning::cleaner;
 pub use self::compose::Precondition;
 pub use self::desired::desired;
+pub use self::withholding::Target;
 use crate::checker;
 use crate::model::records::CompositionKey;
 use crate::model::{Model, SessionId, Step, Transaction};
@@ -81,19 +90,51 @@ pub enum Action {
         secret: Fingerprint,
         expires_at: Timestamp,
     },
-    Adopt(FabricName),
+    AdoptFabric {
+        name: FabricName,
+        erase_drives: bool,
+    },
+    AdoptDevices {
+        key: CompositionKey,
+        only_if: Precondition,
+        devices: Vec<DeviceRef>,
+    },
+    Quarantine {
+        device: DeviceRef,
+        reason: String,
+    },
     /// Ends a device's quarantine.
-    Admit(DeviceRef),
+    Admit {
+        device: DeviceRef,
+        as_is: bool,
+    },
+    Erase(DeviceRef),
+    /// Without a reason, ends maintenance.
+    Maintain {
+        target: Target,
+        reason: Option<String>,
+    },
+    ConfigureHost {
+        host: HostName,
+        settings: HostSettings,
+    },
+    DeclareOff {
+        host: HostName,
+        is_off: bool,
+    },
+    Reclaim(HostName),
     Compose {
         key: CompositionKey,
         only_if: Precondition,
         spec: Spec,
         may_resize: bool,
+        allow_erase: bool,
     },
     Decompose {
         key: CompositionKey,
         only_if: Precondition,
         host: Option<HostName>,
+        force: bool,
     },
     Move {
         key: CompositionKey,
@@ -104,6 +145,7 @@ pub enum Action {
         key: CompositionKey,
         only_if: Precondition,
         devices: Vec<DeviceRef>,
+        allow_erase: bool,
     },
 }
 
@@ -112,7 +154,11 @@ pub fn step(model: &Model, input: Input, now: Timestamp) -> Result<Step, Problem
     let mut tx = Transaction::begin(model, input.actor(), now);
     match input {
         Input::Takeover(term) => sessions::take_over(&mut tx, term),
-        Input::Tick => sessions::notice_silence(&mut tx),
+        Input::Tick => {
+            sessions::notice_silence(&mut tx);
+            health::forget_old_errors(&mut tx);
+            tx.waste_to_dispatch = tx.waste().map(|device| device.id).collect();
+        }
         Input::Request { action, .. } => act(&mut tx, action)?,
         Input::Enrol { agent, secret, key, certificate } => {
             access::enrol(&mut tx, &agent, secret, key, certificate)?;
@@ -150,35 +196,59 @@ fn act(tx: &mut Transaction, action: Action) -> Result<(), Problem> {
             access::invite(tx, agent, secret, expires_at);
             Ok(())
         }
-        Action::Adopt(fabric) => inventory::adopt(tx, &fabric),
-        Action::Admit(device) => inventory::admit(tx, &device),
-        Action::Compose { key, only_if, spec, may_resize } => {
-            only_if.check(tx, &key)?;
-            compose::compose(tx, &key, spec, may_resize)
+        Action::AdoptFabric { name, erase_drives } => {
+            adoption::adopt_fabric(tx, &name, erase_drives)
         }
-        Action::Decompose { key, only_if, host } => {
+        Action::AdoptDevices { key, only_if, devices } => {
+            only_if.check(tx, &key)?;
+            adoption::adopt_devices(tx, &key, &devices)
+        }
+        Action::Quarantine { device, reason } => {
+            withholding::quarantine(tx, tx.device(&device)?.id, reason);
+            Ok(())
+        }
+        Action::Admit { device, as_is } => withholding::admit(tx, &device, as_is),
+        Action::Erase(device) => cleaning::erase(tx, &device),
+        Action::Maintain { target, reason } => withholding::maintain(tx, target, reason),
+        Action::ConfigureHost { host, settings } => hosts::configure(tx, &host, settings),
+        Action::DeclareOff { host, is_off } => hosts::declare_off(tx, &host, is_off),
+        Action::Reclaim(host) => hosts::reclaim(tx, &host),
+        Action::Compose { key, only_if, spec, may_resize, allow_erase } => {
+            only_if.check(tx, &key)?;
+            compose::guarding_data(tx, &key, allow_erase, |tx| {
+                compose::compose(tx, &key, spec, may_resize)
+            })
+        }
+        Action::Decompose { key, only_if, host, force } => {
             only_if.check(tx, &key)?;
             compose::decompose(tx, &key, host.as_ref());
+            if force {
+                compose::force(tx, &key, host.as_ref());
+            }
             Ok(())
         }
         Action::Move { key, only_if, devices } => {
             only_if.check(tx, &key)?;
             transfer::move_into(tx, &key, &devices)
         }
-        Action::Remove { key, only_if, devices } => {
+        Action::Remove { key, only_if, devices, allow_erase } => {
             only_if.check(tx, &key)?;
-            transfer::remove(tx, &key, &devices)
+            compose::guarding_data(tx, &key, allow_erase, |tx| transfer::remove(tx, &key, &devices))
         }
     }
 }
 
-/// Follows each change to its consequences, so that no work is left for a timer to find.
+/// Follows each change to its consequences. Only a wait for a host to clean on is left to the timer.
 fn settle(tx: &mut Transaction) {
     loop {
         if let Some(port) = tx.ports_to_advance.pop_first() {
             claims::advance(tx, &port);
         } else if let Some(key) = tx.compositions_to_review.pop_first() {
             progress::review(tx, &key);
+        } else if let Some(host) = tx.hosts_to_review.pop_first() {
+            hosts::review(tx, &host);
+        } else if let Some(device) = tx.waste_to_dispatch.pop_first() {
+            cleaning::dispatch(tx, device);
         } else {
             return;
         }

@@ -3,8 +3,9 @@
 
 use std::collections::BTreeSet;
 
+use laneyard_api::agent::HostOutcome;
 use laneyard_api::rest::CompositionState;
-use laneyard_api::{Code, DeviceId, Obstacle, ObstacleKind, Problem};
+use laneyard_api::{Code, DeviceId, Kind, Obstacle, ObstacleKind, Problem};
 
 use super::{compose, respec};
 use crate::model::records::{Allocation, Composition, CompositionKey, Goal, Origin, Stage};
@@ -37,6 +38,7 @@ pub(super) fn review(tx: &mut Transaction, key: &CompositionKey) {
         }
         Stage::Releasing | Stage::Settled | Stage::Decomposing => {}
     }
+    composition.has_lost_devices = composition.has_lost_devices && is_short(tx, &composition);
     let state = state_of(tx, &composition);
     // Composing and decomposing have been announced by the request that began them.
     let asked_for = matches!(state, CompositionState::Composing | CompositionState::Decomposing);
@@ -54,9 +56,23 @@ fn state_of(model: &Model, composition: &Composition) -> CompositionState {
         Stage::Adding => CompositionState::Composing,
         Stage::Releasing if composition.last_error.is_none() => CompositionState::Composing,
         _ if composition.proven.is_none() => CompositionState::Failed,
+        _ if composition.has_lost_devices => CompositionState::Degraded,
         _ if kept.all(|allocation| is_well(model, allocation)) => CompositionState::Ready,
         _ => CompositionState::Degraded,
     }
+}
+
+/// Whether it holds less than it asks for, or would after a rollback.
+fn is_short(model: &Model, Composition { key, shape, stage, .. }: &Composition) -> bool {
+    let held = |host, kind| {
+        let is_it = |it: &&Allocation| it.goal.host() == Some(host) && it.id.device.kind == kind;
+        model.allocations_of(key).filter(is_it).count()
+    };
+    let asked = |kind| {
+        shape.spec.devices.iter().filter(|it| it.kind == kind).map(|it| it.count as usize).sum()
+    };
+    let lacks = |host| Kind::ALL.iter().any(|kind| held(host, *kind) < asked(*kind));
+    *stage == Stage::Adding || shape.hosts.iter().any(lacks)
 }
 
 fn is_well(model: &Model, allocation: &Allocation) -> bool {
@@ -74,8 +90,11 @@ fn failure(model: &Model, addition: &Allocation) -> Option<Problem> {
     };
     let (host, device) = (host.clone(), addition.id.device);
     let problem = Code::CompositionFailed.because(format!("{device} failed on {host}: {why}"));
-    let obstacle =
-        Obstacle { host: Some(host), device: Some(device), ..Obstacle::new(ObstacleKind::Device) };
+    let blamed = match model.claim(device).and_then(|claim| model.host_answer(claim)) {
+        Some(HostOutcome::NoRoom { .. }) => ObstacleKind::Window,
+        _ => ObstacleKind::Device,
+    };
+    let obstacle = Obstacle { host: Some(host), device: Some(device), ..Obstacle::new(blamed) };
     Some(Problem { obstacle: Some(Box::new(obstacle)), ..problem })
 }
 
@@ -91,7 +110,7 @@ fn commit(tx: &mut Transaction, composition: Composition) {
 }
 
 /// Undoes the additions and leaves alone what was ready before.
-fn roll_back(tx: &mut Transaction, composition: Composition, problem: Problem) {
+pub(super) fn roll_back(tx: &mut Transaction, composition: Composition, problem: Problem) {
     let key = composition.key.clone();
     let message = format!("rolling back {key}, because {problem}");
     tx.event("composition.rolled_back", Subject::Composition(&key), message);

@@ -1,13 +1,13 @@
-//! Agents coming, reporting and going. Rule 6 lives here by omission: nothing in this file, and
-//! no timer anywhere, releases a claim.
+//! Agents coming, reporting and going. Nothing in this file, and no timer anywhere, releases a
+//! claim.
 
 use std::sync::Arc;
 
 use laneyard_api::agent::{AgentId, AgentMessage, Hello, PROTOCOL_VERSION, SILENCE, Stamp};
 use laneyard_api::{Code, Fingerprint, Problem, TenantName, TermId};
 
-use super::{access, inventory};
-use crate::model::records::{Claim, Host, Term};
+use super::{access, adoption, health, hosts, inventory};
+use crate::model::records::{Host, Term};
 use crate::model::{Model, Report, Session, SessionId, Subject, Transaction};
 
 pub(super) fn take_over(tx: &mut Transaction, term: TermId) {
@@ -45,20 +45,29 @@ pub(super) fn connect(
         }
         return Ok(());
     }
-    let fenced = hello.last.filter(|stamp| !is_in_history(tx, *stamp)).map(|_| {
-        format!(
-            "it has had orders that this database does not know of, as after a restore; check \
-             what is bound, then enrol it again with `laneyard {kind}s enrol {name}`"
-        )
-    });
-    let (event, message) = match &fenced {
-        Some(why) => ("agent.impaired", format!("{} cannot act: {why}", agent.in_words())),
-        None => ("agent.online", format!("{} connected", agent.in_words())),
-    };
-    tx.event(event, Subject::Agent(agent), message);
+    tx.event("agent.online", Subject::Agent(agent), format!("{} connected", agent.in_words()));
+    if let Some(stamp) = hello.last.filter(|stamp| !is_in_history(tx, *stamp)) {
+        adoption::notice_lost_orders(tx, agent, stamp);
+    }
+    match agent {
+        AgentId::Host(name) => hosts::notice_life(tx, name),
+        AgentId::Fabric(name) if tx.observed.vouched.contains(name) => {}
+        AgentId::Fabric(name) => {
+            tx.observed_mut().vouched.insert(name.clone());
+            adoption::notify_hosts(tx, name);
+        }
+    }
     let Hello { instance, version, .. } = hello;
     let displaced = live.map(|live| live.instance).filter(|old| *old != instance);
-    let session = Session { id, instance, displaced, version, fenced, report: None };
+    let session = Session {
+        id,
+        instance,
+        displaced,
+        version,
+        fenced: None,
+        report: None,
+        watches: Default::default(),
+    };
     tx.observed_mut().sessions.insert(agent.clone(), session);
     tx.notify(agent.clone());
     Ok(())
@@ -85,7 +94,7 @@ pub(super) fn receive(
             return inventory::merge(tx, fabric, inventory);
         }
         (AgentId::Host(name), AgentMessage::HostFacts(facts)) => {
-            tx.put(Host { name: name.clone(), facts: Some(facts) });
+            tx.put(Host { facts: Some(facts), ..Host::clone(&tx.hosts[name]) });
             return Ok(());
         }
         (AgentId::Fabric(_), AgentMessage::FabricReport(report)) => {
@@ -99,20 +108,18 @@ pub(super) fn receive(
         _ => return Err(Code::Forbidden.because(format!("{agent} may not send this message"))),
     };
     let was_impaired = session.problem().is_some();
-    let session = Session { report: Some(report), ..session };
+    let mut session = Session { report: Some(report), ..session };
+    health::watch_links(tx, agent, &mut session);
     if let Some(why) = session.problem().filter(|_| !was_impaired) {
         let message = format!("{} cannot act: {why}", agent.in_words());
         tx.event("agent.impaired", Subject::Agent(agent), message);
     }
     tx.observed_mut().sessions.insert(agent.clone(), session);
-    revisit_claims(tx, agent);
+    if let AgentId::Fabric(name) = agent {
+        adoption::notice_foreign(tx, name);
+    }
+    tx.revisit_claims(agent);
     Ok(())
-}
-
-/// Only its own claims are looked up in an agent's report, so it cannot answer for another's.
-fn revisit_claims(tx: &mut Transaction, agent: &AgentId) {
-    let ports: Vec<_> = tx.claims_at(agent).map(Claim::fabric_port).collect();
-    tx.ports_to_advance.extend(ports);
 }
 
 pub(super) fn disconnect(tx: &mut Transaction, agent: &AgentId, id: SessionId) {
@@ -126,6 +133,7 @@ pub(super) fn disconnect(tx: &mut Transaction, agent: &AgentId, id: SessionId) {
     }
     let message = format!("{} disconnected", agent.in_words());
     tx.event("agent.offline", Subject::Agent(agent), message);
+    tx.revisit_claims(agent);
     tx.notify(agent.clone());
 }
 
@@ -135,7 +143,7 @@ pub(super) fn notice_silence(tx: &mut Transaction) {
         if tx.now.duration_since(since).unsigned_abs() >= SILENCE {
             tx.observed_mut().away.remove(&host);
             tx.observed_mut().silent.insert(host.clone());
-            revisit_claims(tx, &AgentId::Host(host));
+            tx.revisit_claims(&AgentId::Host(host));
         }
     }
 }

@@ -24,8 +24,8 @@ pub(super) fn move_into(
     }
     let mut moves = Vec::new();
     for device in resolve(tx, references)? {
-        let allocation = (tx.allocation(device))
-            .filter(|it| it.composition().tenant == key.tenant && it.goal != Goal::Release)
+        let source = (tx.allocation(device).filter(|it| it.goal != Goal::Release))
+            .and_then(|allocation| allocation.composition().filter(|it| it.tenant == key.tenant))
             .ok_or_else(|| {
                 Code::Conflict.because(format!(
                     "{device} is not in a composition of tenant {}, so it cannot be moved; to add \
@@ -33,7 +33,7 @@ pub(super) fn move_into(
                     key.tenant
                 ))
             })?;
-        let source = &tx.compositions[allocation.composition()];
+        let source = &tx.compositions[source];
         if source.key != *key {
             let host = respec::only_host(source)?.clone();
             moves.push((device, Origin { key: source.key.clone(), id: source.id.clone(), host }));
@@ -43,17 +43,17 @@ pub(super) fn move_into(
         return Ok(());
     }
     let devices: Vec<_> = moves.iter().map(|(device, _)| *device).collect();
-    planner::check_move(tx, &host, &devices)?;
+    planner::check_move(tx, &host, &key.tenant, &devices)?;
 
     let mut changed = BTreeSet::from([key.clone()]);
     for (device, origin) in moves {
         let message = format!("moved {device} from {} to {key}", origin.key);
         tx.event(
             "device.moved",
-            Subject::Claim(&origin.key, device, &origin.host),
+            Subject::Claim(Some(&origin.key), device, &origin.host),
             message.clone(),
         );
-        tx.event("device.moved", Subject::Claim(key, device, &host), message);
+        tx.event("device.moved", Subject::Claim(Some(key), device, &host), message);
         changed.insert(origin.key.clone());
         let goal = Goal::Add { host: host.clone(), moved_from: Some(origin) };
         tx.put(Allocation::whole(device, key.clone(), goal));
@@ -79,7 +79,8 @@ pub(super) fn remove(
     }
     let mut devices = resolve(tx, references)?;
     devices.retain(|device| {
-        tx.allocation(*device).is_some_and(|it| it.composition() == key && it.goal != Goal::Release)
+        tx.allocation(*device)
+            .is_some_and(|it| it.composition() == Some(key) && it.goal != Goal::Release)
     });
     if !devices.is_empty() {
         let message = format!("removed {} from {key}", list(&devices));
@@ -91,7 +92,10 @@ pub(super) fn remove(
 }
 
 /// Taking a neighbour along unasked could pull a drive from under its user.
-fn resolve(model: &Model, references: &[DeviceRef]) -> Result<BTreeSet<DeviceId>, Problem> {
+pub(super) fn resolve(
+    model: &Model,
+    references: &[DeviceRef],
+) -> Result<BTreeSet<DeviceId>, Problem> {
     if references.is_empty() {
         return Err(Code::InvalidRequest.because("`ids` names no device"));
     }

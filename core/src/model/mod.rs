@@ -6,11 +6,12 @@
 mod index;
 mod observed;
 pub mod records;
+mod standing;
 mod transaction;
 
 use std::sync::Arc;
 
-use imbl::OrdMap;
+use imbl::{OrdMap, OrdSet};
 use laneyard_api::agent::AgentId;
 use laneyard_api::{
     Adapter, Code, DeviceId, DeviceRef, FabricName, Fingerprint, Generation, HostName, Problem,
@@ -19,7 +20,7 @@ use laneyard_api::{
 
 use self::index::Index;
 pub use self::observed::SessionId;
-pub(crate) use self::observed::{Observed, Report, Session};
+pub(crate) use self::observed::{Observed, Report, Session, Watch};
 use self::records::{
     Agent, Allocation, AllocationId, Claim, Composition, CompositionKey, Device, Fabric,
     FabricPort, Host, Record, Tenant, Term, Token,
@@ -61,6 +62,8 @@ pub(crate) struct Indexes {
     claim_fabric: Index<FabricName, DeviceId>,
     cabled_host: Index<HostName, FabricName>,
     composed_host: Index<HostName, CompositionKey>,
+    waste: OrdSet<DeviceId>,
+    cleaning_hosts: OrdSet<HostName>,
 }
 
 impl Model {
@@ -222,6 +225,10 @@ impl Model {
         (next.device() == device).then_some(next)
     }
 
+    pub fn has_claims(&self, agent: &AgentId) -> bool {
+        self.claims_at(agent).next().is_some()
+    }
+
     pub(crate) fn claims_at(&self, agent: &AgentId) -> impl Iterator<Item = &Claim> + use<'_> {
         let devices: Vec<_> = match agent {
             AgentId::Fabric(fabric) => self.by.claim_fabric.get(fabric).collect(),
@@ -233,6 +240,15 @@ impl Model {
     /// The devices on a host or on their way to it. One may be listed twice.
     pub(crate) fn load_of(&self, host: &HostName) -> impl Iterator<Item = &Device> + use<'_> {
         self.by.claim_host.get(host).chain(self.by.goal_host.get(host)).map(|id| &*self.devices[id])
+    }
+
+    /// The devices that wait to be cleaned under a claim of their own, or are being.
+    pub(crate) fn waste(&self) -> impl Iterator<Item = &Device> {
+        self.by.waste.iter().map(|id| &*self.devices[id])
+    }
+
+    pub(crate) fn cleaning_hosts(&self, fabric: &FabricName) -> impl Iterator<Item = &HostName> {
+        self.by.cleaning_hosts.iter().filter(move |host| self.adapter(host, fabric).is_some())
     }
 
     pub(crate) fn compositions_on(
@@ -271,6 +287,8 @@ impl Indexes {
             Record::Device(device) => {
                 self.port.set(device.place.fabric_port(), device.id, member);
                 self.fabric.set(device.place.fabric.clone(), device.id, member);
+                let is_waste = device.dirt.as_ref().is_some_and(|dirt| dirt.is_waste);
+                mark(&mut self.waste, device.id, member && is_waste && device.quarantine.is_none());
                 for alias in device.serial.iter().chain(&device.uuid) {
                     self.alias.set(alias.to_lowercase(), device.id, member);
                 }
@@ -281,7 +299,9 @@ impl Indexes {
                 }
             }
             Record::Allocation(allocation) => {
-                self.owner.set(allocation.composition().clone(), allocation.id, member);
+                if let Some(key) = allocation.composition() {
+                    self.owner.set(key.clone(), allocation.id, member);
+                }
                 if let Some(host) = allocation.goal.host() {
                     self.goal_host.set(host.clone(), allocation.id.device, member);
                 }
@@ -290,7 +310,14 @@ impl Indexes {
                 self.claim_host.set(claim.host.clone(), claim.device(), member);
                 self.claim_fabric.set(claim.fabric.clone(), claim.device(), member);
             }
-            Record::Term(_) | Record::Tenant(_) | Record::Agent(_) | Record::Host(_) => {}
+            Record::Host(host) => {
+                mark(&mut self.cleaning_hosts, host.name.clone(), member && host.cleaning);
+            }
+            Record::Term(_) | Record::Tenant(_) | Record::Agent(_) => {}
         }
     }
+}
+
+fn mark<T: Ord + Clone>(set: &mut OrdSet<T>, value: T, member: bool) {
+    drop(if member { set.insert(value) } else { set.remove(&value) });
 }

@@ -6,8 +6,7 @@ use std::sync::Arc;
 use imbl::{OrdMap, OrdSet};
 use jiff::Timestamp;
 use laneyard_api::agent::{AgentId, Binding, FabricOutcome, FabricReport, HostOutcome, HostReport};
-use laneyard_api::rest::DeviceState;
-use laneyard_api::{FabricName, HostName, Port};
+use laneyard_api::{FabricName, Hop, HostName, Port};
 
 use super::Model;
 use super::records::{Claim, Device};
@@ -23,6 +22,10 @@ pub(crate) struct Observed {
     pub(crate) away: OrdMap<HostName, Timestamp>,
     /// Hosts whose agent has been away for too long.
     pub(crate) silent: OrdSet<HostName>,
+    /// Fabrics whose agent has connected in this term, and so shown whether the database is behind.
+    pub(crate) vouched: OrdSet<FabricName>,
+    /// Agents with a link whose errors have grown.
+    pub(crate) noisy: OrdSet<AgentId>,
 }
 
 #[derive(Clone, Debug)]
@@ -35,6 +38,15 @@ pub(crate) struct Session {
     /// Why the director sends it nothing and believes none of its answers.
     pub(crate) fenced: Option<String>,
     pub(crate) report: Option<Report>,
+    pub(crate) watches: OrdMap<String, Watch>,
+}
+
+/// A link, and how its count of errors has grown.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Watch {
+    pub(crate) hop: Hop,
+    pub(crate) new_errors: u64,
+    pub(crate) grew_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug)]
@@ -70,17 +82,29 @@ impl Model {
         }
     }
 
-    /// Rules 5 and 7: an answer counts only for the generation that it echoes.
+    pub(crate) fn host_report(&self, host: &HostName) -> Option<&HostReport> {
+        match self.report(&AgentId::Host(host.clone()))? {
+            Report::Host(report) => Some(report),
+            Report::Fabric(_) => None,
+        }
+    }
+
+    pub(crate) fn is_frozen(&self, fabric: &FabricName) -> bool {
+        self.fabrics.get(fabric).is_some_and(|fabric| fabric.frozen)
+    }
+
+    /// An answer counts only for the generation that it echoes. On a frozen fabric not even then,
+    /// because the lost orders used the same numbers.
     pub(crate) fn fabric_answer(&self, claim: &Claim) -> Option<&FabricOutcome> {
         let answer = self.fabric_report(&claim.fabric)?.answers.get(&claim.device())?;
-        (answer.generation == claim.fabric_generation).then_some(&answer.outcome)
+        (answer.generation == claim.fabric_generation && !self.is_frozen(&claim.fabric))
+            .then_some(&answer.outcome)
     }
 
     pub(crate) fn host_answer(&self, claim: &Claim) -> Option<&HostOutcome> {
-        let Report::Host(report) = self.report(&AgentId::Host(claim.host.clone()))? else {
-            return None;
-        };
+        let report = self.host_report(&claim.host).filter(|_| !self.is_frozen(&claim.fabric))?;
         let answer = report.answers.get(&claim.device().into())?;
+        // Rule 5.
         (answer.generation == claim.order?.generation).then_some(&answer.outcome)
     }
 
@@ -118,30 +142,8 @@ impl Model {
         adapters.iter().find(|adapter| adapter.port == *upstream).map(|adapter| &adapter.host)
     }
 
-    /// A device's state and, unless it is free or claimed, the reason.
-    pub(crate) fn standing(&self, device: &Device) -> (DeviceState, Option<String>) {
-        let fabric = &device.place.fabric;
-        let (state, reason) = if self.allocation(device.id).is_some() {
-            return (DeviceState::Claimed, None);
-        } else if !device.present {
-            (DeviceState::Unreachable, "it is no longer in its slot".to_owned())
-        } else if let Some(why) = &device.quarantine {
-            (DeviceState::Quarantined, why.clone())
-        } else if let Some(why) = self.agent_trouble(&AgentId::Fabric(fabric.clone())) {
-            (DeviceState::Unreachable, why)
-        } else if let Some(Binding::Bound { upstream, .. }) = self.binding(device) {
-            let host = self.host_at(fabric, upstream);
-            let to = host.map_or_else(|| format!("port {upstream}"), HostName::to_string);
-            (DeviceState::Foreign, format!("someone else has bound it to {to}"))
-        } else if self.binding(device).is_some() {
-            (DeviceState::Unreachable, "the switch cannot say whether it is bound".to_owned())
-        } else if !self.fabrics.get(fabric).is_some_and(|fabric| fabric.adopted) {
-            let why =
-                format!("its fabric is only observed until `laneyard fabrics adopt {fabric}`");
-            (DeviceState::Maintenance, why)
-        } else {
-            return (DeviceState::Free, None);
-        };
-        (state, Some(reason))
+    /// The links that an agent has reported, with what has been seen of each over time.
+    pub(crate) fn watches(&self, agent: &AgentId) -> impl Iterator<Item = &Watch> + use<'_> {
+        self.observed.sessions.get(agent).into_iter().flat_map(|session| session.watches.values())
     }
 }

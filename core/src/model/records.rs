@@ -1,6 +1,7 @@
 //! What the director stores. These types, as JSON, are the database's format: a new field needs a
 //! default, and no field may change its meaning.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -8,9 +9,9 @@ use jiff::Timestamp;
 use laneyard_api::agent::{AgentId, HostWant};
 use laneyard_api::rest::{CompositionState, Phase, Role};
 use laneyard_api::{
-    ByteSize, ChassisName, CompositionId, CompositionName, DeviceId, FabricName, Fingerprint,
-    Generation, HostFacts, HostName, Inventory, PciId, Port, Problem, Spec, TenantName, TermId,
-    TokenName,
+    Bar, ByteSize, ChassisName, CompositionId, CompositionName, DeviceId, FabricName, Fingerprint,
+    Gate, Generation, HostFacts, HostName, Inventory, PciId, Port, Problem, Spec, TenantName,
+    TermId, TokenName,
 };
 use serde::{Deserialize, Serialize};
 
@@ -78,6 +79,15 @@ pub struct Fabric {
     pub adopted: bool,
     /// Absent until its agent has reported.
     pub inventory: Option<Inventory>,
+    /// Its agents have had orders that this database has lost. They get none until it is adopted.
+    #[serde(default)]
+    pub frozen: bool,
+    /// When it was last frozen. Lost orders from before then have been allowed for.
+    #[serde(default)]
+    pub frozen_at: Generation,
+    /// Why each of these chassis lends nothing.
+    #[serde(default)]
+    pub maintenance: BTreeMap<ChassisName, String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -85,6 +95,25 @@ pub struct Host {
     pub name: HostName,
     /// Absent until its agent has reported.
     pub facts: Option<HostFacts>,
+    // An administrator's word rather than the agent's, since a host's root may not be trusted.
+    #[serde(default)]
+    pub cleaning: bool,
+    #[serde(default)]
+    pub agentless: bool,
+    /// It has been declared off. That holds until the switch has done what was waiting for it.
+    #[serde(default)]
+    pub keep_off: bool,
+    pub maintenance: Option<String>,
+}
+
+impl Host {
+    pub(crate) fn changes_only_while_off(&self) -> bool {
+        self.agentless || self.facts.as_ref().is_some_and(|facts| !facts.hot_plug)
+    }
+
+    pub(crate) fn is_gated(&self) -> bool {
+        !self.agentless && self.facts.as_ref().is_some_and(|facts| facts.gate == Gate::Armed)
+    }
 }
 
 /// One physical device. It is never deleted, so its id never passes to another.
@@ -100,11 +129,25 @@ pub struct Device {
     pub serial: Option<String>,
     pub uuid: Option<String>,
     pub size_bytes: Option<ByteSize>,
-    pub bars: Vec<ByteSize>,
+    pub bars: Vec<Bar>,
+    pub power_watts: Option<u32>,
     /// Why it is withheld from the pool.
     pub quarantine: Option<String>,
     /// Where it last failed to come up. That host is given it again only if nothing else will do.
     pub failed_on: Option<HostName>,
+    pub maintenance: Option<String>,
+    pub dirt: Option<Dirt>,
+}
+
+/// Says that a device may hold someone's data. It is stored before that can become true.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Dirt {
+    /// Whose, if that is known.
+    pub tenant: Option<TenantName>,
+    /// Whether nobody has a use for the data, so that it is cleaned under a claim of its own.
+    pub is_waste: bool,
+    /// The hosts that have had such a claim and could not clean it, each with the reason.
+    pub tried: Vec<(HostName, String)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -152,6 +195,9 @@ pub struct Composition {
     pub ready_revision: Option<u64>,
     pub last_error: Option<Problem>,
     pub etag: String,
+    /// It may hold less than its spec asks for, because a restored database had lost devices.
+    #[serde(default)]
+    pub has_lost_devices: bool,
     pub created_at: Timestamp,
     pub created_by: String,
 }
@@ -197,14 +243,15 @@ impl AllocationId {
 }
 
 impl Allocation {
-    pub fn whole(device: DeviceId, owner: CompositionKey, goal: Goal) -> Self {
-        let (id, owner) = (AllocationId::whole(device), Owner::Composition(owner));
-        Self { id, last_chunk: u32::MAX, owner, goal }
+    pub fn whole(device: DeviceId, owner: impl Into<Owner>, goal: Goal) -> Self {
+        Self { id: AllocationId::whole(device), last_chunk: u32::MAX, owner: owner.into(), goal }
     }
 
-    pub fn composition(&self) -> &CompositionKey {
-        let Owner::Composition(key) = &self.owner;
-        key
+    pub fn composition(&self) -> Option<&CompositionKey> {
+        match &self.owner {
+            Owner::Composition(key) => Some(key),
+            Owner::Cleaning => None,
+        }
     }
 }
 
@@ -212,6 +259,14 @@ impl Allocation {
 #[serde(rename_all = "snake_case")]
 pub enum Owner {
     Composition(CompositionKey),
+    /// A job that puts it on a host only to have it cleaned there.
+    Cleaning,
+}
+
+impl From<CompositionKey> for Owner {
+    fn from(key: CompositionKey) -> Self {
+        Self::Composition(key)
+    }
 }
 
 /// Where an allocation's owner wants it. Claims follow, one safe step at a time.
@@ -259,6 +314,8 @@ pub struct Claim {
     pub fabric: FabricName,
     pub port: Port,
     pub upstream: Port,
+    /// The host's hot-plug port: the one chosen for it, and then the one that it is under.
+    pub slot: Option<u16>,
     pub phase: Phase,
     pub since: Timestamp,
     /// When the fabric agent's entry last changed. Answers to earlier ones do not count.
@@ -267,6 +324,12 @@ pub struct Claim {
     pub fault: Option<String>,
     pub address: Option<String>,
     pub device_path: Option<String>,
+    /// It may be bound only while its host is off, which that is not known to be.
+    #[serde(default)]
+    pub is_parked: bool,
+    /// An administrator has let it go without the host's word.
+    #[serde(default)]
+    pub is_forced: bool,
 }
 
 /// What the host agent has been told about a claim.

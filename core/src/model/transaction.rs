@@ -8,7 +8,7 @@ use laneyard_api::agent::AgentId;
 use laneyard_api::rest::Event;
 use laneyard_api::{DeviceId, Generation, HostName, TenantName, TermId};
 
-use super::records::{Allocation, CompositionKey, FabricPort, Goal, Record};
+use super::records::{Allocation, Claim, CompositionKey, Device, FabricPort, Goal, Record};
 use super::{Model, Observed};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -36,7 +36,7 @@ pub(crate) enum Subject<'a> {
     Agent(&'a AgentId),
     Device(DeviceId),
     Composition(&'a CompositionKey),
-    Claim(&'a CompositionKey, DeviceId, &'a HostName),
+    Claim(Option<&'a CompositionKey>, DeviceId, &'a HostName),
 }
 
 pub(crate) struct Transaction {
@@ -48,6 +48,10 @@ pub(crate) struct Transaction {
     /// Where claims may be able to move on.
     pub(crate) ports_to_advance: BTreeSet<FabricPort>,
     pub(crate) compositions_to_review: BTreeSet<CompositionKey>,
+    /// Where a cleaning job may be able to start.
+    pub(crate) waste_to_dispatch: BTreeSet<DeviceId>,
+    /// Hosts that may have no more need to stay off.
+    pub(crate) hosts_to_review: BTreeSet<HostName>,
     pub(crate) touched: BTreeSet<DeviceId>,
 }
 
@@ -69,6 +73,8 @@ impl Transaction {
             new_generation: model.generation.next(),
             ports_to_advance: BTreeSet::new(),
             compositions_to_review: BTreeSet::new(),
+            waste_to_dispatch: BTreeSet::new(),
+            hosts_to_review: BTreeSet::new(),
             touched: BTreeSet::new(),
         }
     }
@@ -79,6 +85,20 @@ impl Transaction {
 
     pub(crate) fn term(&self) -> TermId {
         self.terms.get_max().map(|(_, term)| term.id).unwrap_or_default()
+    }
+
+    /// Makes this step's generation later than one that this database has never reached.
+    pub(crate) fn leap_past(&mut self, generation: Generation) {
+        self.new_generation = self.new_generation.max(generation.next());
+        self.step.model.generation = self.new_generation;
+    }
+
+    pub(crate) fn change_device(&mut self, id: DeviceId, change: impl FnOnce(&mut Device)) {
+        let mut device = Device::clone(&self.devices[&id]);
+        change(&mut device);
+        if device != *self.devices[&id] {
+            self.put(device);
+        }
     }
 
     pub(crate) fn observed_mut(&mut self) -> &mut Observed {
@@ -135,30 +155,43 @@ impl Transaction {
                 self.compositions_to_review.insert(composition.key.clone());
             }
             Record::Allocation(allocation) => {
-                self.compositions_to_review.insert(allocation.composition().clone());
+                self.compositions_to_review.extend(allocation.composition().cloned());
+                self.waste_to_dispatch.insert(allocation.id.device);
                 self.touch(allocation.id.device);
             }
             Record::Claim(claim) => {
                 self.notify(AgentId::Fabric(claim.fabric.clone()));
                 self.notify(AgentId::Host(claim.host.clone()));
+                self.hosts_to_review.insert(claim.host.clone());
                 self.touch(claim.device());
             }
             Record::Device(device) => {
+                self.waste_to_dispatch.insert(device.id);
                 if let Some(claim) = self.claim(device.id).cloned() {
                     self.follow_up(&claim.into());
                 }
             }
             Record::Fabric(fabric) => self.notify(AgentId::Fabric(fabric.name.clone())),
             Record::Agent(agent) => self.notify(agent.id.clone()),
-            Record::Term(_) | Record::Tenant(_) | Record::Token(_) | Record::Host(_) => {}
+            Record::Host(host) => {
+                self.hosts_to_review.insert(host.name.clone());
+                self.revisit_claims(&AgentId::Host(host.name.clone()));
+            }
+            Record::Term(_) | Record::Tenant(_) | Record::Token(_) => {}
         }
+    }
+
+    /// Only its own claims are looked up in an agent's report, so it cannot answer for another's.
+    pub(crate) fn revisit_claims(&mut self, agent: &AgentId) {
+        let ports: Vec<_> = self.claims_at(agent).map(Claim::fabric_port).collect();
+        self.ports_to_advance.extend(ports);
     }
 
     fn touch(&mut self, device: DeviceId) {
         self.touched.insert(device);
         let port = self.devices.get(&device).map(|device| device.place.fabric_port());
         self.ports_to_advance.extend(port);
-        let owner = self.allocation(device).map(|allocation| allocation.composition().clone());
+        let owner = self.allocation(device).and_then(Allocation::composition).cloned();
         self.compositions_to_review.extend(owner);
     }
 
@@ -177,7 +210,7 @@ impl Transaction {
             host: None,
             fabric: None,
         };
-        if let Subject::Composition(key) | Subject::Claim(key, ..) = about {
+        if let Subject::Composition(key) | Subject::Claim(Some(key), ..) = about {
             event.tenant = Some(key.tenant.clone());
             event.composition = Some(key.name.clone());
         }

@@ -95,15 +95,18 @@ impl<'a> Basket<'a> {
             let crowd = crowds[&unit.area(Locality::Switch)].len();
             (!own.contains(unit), unit.tie, Reverse(crowd), unit.area(Locality::Switch))
         });
-        let mut found = self.assign(kept, wanted);
+        let mut found = self.assign(pool, kept, wanted);
 
         let mut switches: Vec<_> =
             group_by(free, |(unit, _)| unit.area(Locality::Switch)).into_values().collect();
         while found < wanted {
             let rank = |at: &usize| self.rank(&switches[*at], wanted - found);
             let Some(next) = (0..switches.len()).min_by_key(rank) else { break };
-            found +=
-                self.assign(least_waste(switches.remove(next), wanted - found), wanted - found);
+            found += self.assign(
+                pool,
+                least_waste(switches.remove(next), wanted - found),
+                wanted - found,
+            );
         }
         Ok(Filling { found, in_reach, is_whole: found == wanted })
     }
@@ -147,13 +150,25 @@ impl<'a> Basket<'a> {
         )
     }
 
-    fn assign(&mut self, candidates: Vec<Candidate<'a, '_>>, wanted: usize) -> usize {
-        let found = candidates.len().min(wanted);
-        for (unit, device) in candidates.into_iter().take(wanted) {
-            self.assigned.insert(device.id);
+    fn assign(&mut self, pool: &Pool, candidates: Vec<Candidate<'a, '_>>, wanted: usize) -> usize {
+        let mut found = 0;
+        for (unit, device) in candidates {
+            if found == wanted {
+                break;
+            }
             if !self.units.contains(unit) {
+                let with_it =
+                    || self.contents().chain(unit.devices.iter().copied()).collect::<Vec<_>>();
+                if pool.is_careful
+                    && !unit.is_held()
+                    && pool.check_room(self.host, &with_it()).is_err()
+                {
+                    continue;
+                }
                 self.units.push(unit.clone());
             }
+            self.assigned.insert(device.id);
+            found += 1;
         }
         found
     }
@@ -163,8 +178,8 @@ impl<'a> Basket<'a> {
         if self.units.iter().all(Unit::is_held) {
             return Ok(());
         }
-        pool::check_host(pool.model, self.host, pool.view)?;
-        pool::check_room(pool.model, self.host, &self.contents().collect::<Vec<_>>(), pool.view)
+        pool.check_host(self.host)?;
+        pool.check_room(self.host, &self.contents().collect::<Vec<_>>())
     }
 
     /// Lower is better. `free` is what there was to choose from.

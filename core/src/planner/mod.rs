@@ -6,15 +6,20 @@
 mod basket;
 mod pool;
 mod refusal;
+mod room;
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use laneyard_api::{DeviceId, DeviceRequest, HostName, Hosts, Labels, Locality, Problem, Spec};
+use laneyard_api::{
+    DeviceId, DeviceRequest, HostName, Hosts, Labels, Locality, ModelFit, Problem, Spec, TenantName,
+};
 
 use self::basket::Basket;
+pub(crate) use self::pool::closed_to;
 use self::pool::{Pool, Unit, View};
 use self::refusal::Obstruction;
+pub(crate) use self::room::{is_drawing, slot_for, usable_ports};
 use crate::model::Model;
 use crate::model::records::{CompositionKey, Device};
 
@@ -26,18 +31,52 @@ pub(crate) fn plan(model: &Model, key: &CompositionKey, spec: &Spec) -> Result<P
 }
 
 /// Whether a host can be given these devices, which are claimed elsewhere now.
-pub(crate) fn check_move(model: &Model, host: &HostName, ids: &[DeviceId]) -> Result<(), Problem> {
+pub(crate) fn check_move(
+    model: &Model,
+    host: &HostName,
+    tenant: &TenantName,
+    ids: &[DeviceId],
+) -> Result<(), Problem> {
     let devices: Vec<&Device> = ids.iter().map(|id| &*model.devices[id]).collect();
     let check = |view| {
         devices.iter().try_for_each(|device| pool::check_reach(model, host, device))?;
-        pool::check_host(model, host, view)?;
-        pool::check_room(model, host, &devices, view)
+        pool::check_host(model, host, tenant, view)?;
+        room::check_room(model, host, &devices, view)
     };
     check(View::Now).map_err(|found| refusal::verdict(model, found, check(View::Idle).err()))
 }
 
 pub(crate) fn has_room(model: &Model, host: &HostName, device: DeviceId) -> bool {
-    pool::check_room(model, host, &[&model.devices[&device]], View::Now).is_ok()
+    room::check_room(model, host, &[&model.devices[&device]], View::Now).is_ok()
+}
+
+fn room_for(model: &Model, host: &HostName, devices: &[&Device], view: View) -> Result<(), String> {
+    (room::check_room(model, host, devices, view))
+        .and_then(|()| room::check_power(model, devices, |_| false, view))
+        .map_err(|found| found.describe(model, view))
+}
+
+pub(crate) fn lack_of_room(model: &Model, host: &HostName, devices: &[&Device]) -> Option<String> {
+    room_for(model, host, devices, View::Now).err()
+}
+
+/// How many of each model a host could have, were nothing else lent.
+pub(crate) fn capacity(model: &Model, host: &HostName) -> Vec<ModelFit> {
+    let reach = model.adapters(host).into_iter().flat_map(|(fabric, _)| model.devices_in(fabric));
+    let models = basket::group_by(reach.filter(|it| it.present), |it| (it.id.kind, &it.model));
+    let fit = |((kind, name), devices): ((_, &String), Vec<&Device>)| {
+        let (in_reach, bars_known) = (devices.len(), devices.iter().all(|it| !it.bars.is_empty()));
+        let (mut fitting, mut limit) = (Vec::new(), None);
+        for unit in basket::group_by(devices, |it| it.place.fabric_port()).into_values() {
+            let more = [&fitting[..], &unit].concat();
+            match room_for(model, host, &more, View::Idle) {
+                Ok(()) => fitting = more,
+                Err(why) => drop(limit.get_or_insert(why)),
+            }
+        }
+        ModelFit { kind, model: name.clone(), in_reach, fits: fitting.len(), limit, bars_known }
+    };
+    models.into_iter().map(fit).collect()
 }
 
 pub(crate) fn suits(request: &DeviceRequest, device: &Device) -> bool {
@@ -66,14 +105,26 @@ fn attempt(
     view: View,
 ) -> Result<Plan, Obstruction> {
     let mut pool = Pool::new(model, key, view);
-    match choose(&mut pool, spec) {
-        Err(_) if pool.stop_being_wary() => choose(&mut pool, spec),
+    match choose_what_fits(&mut pool, spec) {
+        Err(_) if pool.stop_being_wary() => choose_what_fits(&mut pool, spec),
+        result => result,
+    }
+}
+
+/// If the closest devices do not fit, others may. If none do, the first obstacle has the numbers.
+fn choose_what_fits<'a>(pool: &mut Pool<'a>, spec: &'a Spec) -> Result<Plan, Obstruction> {
+    pool.is_careful = false;
+    match choose(pool, spec) {
+        Err(first @ (Obstruction::Port { .. } | Obstruction::Power { .. })) => {
+            pool.is_careful = true;
+            choose(pool, spec).or(Err(first))
+        }
         result => result,
     }
 }
 
 fn choose<'a>(pool: &mut Pool<'a>, spec: &'a Spec) -> Result<Plan, Obstruction> {
-    let (model, view, wanted) = (pool.model, pool.view, spec.hosts.count());
+    let wanted = spec.hosts.count();
     let candidates = match &spec.hosts {
         Hosts::Named(names) => names.iter().collect(),
         Hosts::Selected { labels, .. } => select_hosts(pool, labels),
@@ -83,7 +134,7 @@ fn choose<'a>(pool: &mut Pool<'a>, spec: &'a Spec) -> Result<Plan, Obstruction> 
     }
     if let Hosts::Named(names) = &spec.hosts {
         let mut new = names.iter().filter(|host| !pool.current_hosts.contains(host));
-        new.try_for_each(|host| pool::check_host(model, host, view))?;
+        new.try_for_each(|host| pool.check_host(host))?;
     }
 
     let mut plan = Plan::new();
@@ -110,8 +161,10 @@ fn select_hosts<'a>(pool: &Pool<'a>, labels: &Labels) -> Vec<&'a HostName> {
     let is_current = |host: &HostName| pool.current_hosts.contains(host);
     let mut hosts: Vec<_> = (model.hosts.values())
         .filter(|host| host.facts.as_ref().is_some_and(|facts| facts.labels.include(labels)))
+        // One that would have to be switched off is used only when it is named.
+        .filter(|host| is_current(&host.name) || !host.changes_only_while_off())
         .map(|host| &host.name)
-        .filter(|host| is_current(host) || pool::check_host(model, host, pool.view).is_ok())
+        .filter(|host| is_current(host) || pool.check_host(host).is_ok())
         .collect();
     hosts.sort_by_cached_key(|host| (!is_current(host), model.load_of(host).count()));
     hosts

@@ -1,16 +1,16 @@
-//! What there is to choose from: the devices that a host could be given, and its room for them.
+//! What there is to choose from: the devices that a host could be given.
 
 use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use laneyard_api::agent::{AgentId, Binding, HostOutcome};
-use laneyard_api::limits::DEVICES_PER_HOST;
-use laneyard_api::rest::DeviceState;
-use laneyard_api::{DeviceId, FabricName, HostName, Locality};
+use laneyard_api::agent::{AgentId, HostOutcome};
+use laneyard_api::rest::{DeviceState, Phase};
+use laneyard_api::{DeviceId, FabricName, HostName, Locality, TenantName};
 
 use super::basket::group_by;
 use super::refusal::Obstruction;
+use super::room;
 use crate::model::Model;
 use crate::model::records::{CompositionKey, Device, Goal};
 
@@ -94,6 +94,8 @@ pub(super) struct Pool<'a> {
     /// Whether a host is kept from devices that have failed on it, and whether any has been.
     is_wary: bool,
     has_withheld: bool,
+    /// Whether each unit's room is checked as it is chosen. That is slow, and seldom needed.
+    pub(super) is_careful: bool,
 }
 
 impl<'a> Pool<'a> {
@@ -109,7 +111,21 @@ impl<'a> Pool<'a> {
             taken: BTreeSet::new(),
             is_wary: true,
             has_withheld: false,
+            is_careful: false,
         }
+    }
+
+    pub(super) fn check_host(&self, host: &HostName) -> Result<(), Obstruction> {
+        check_host(self.model, host, &self.key.tenant, self.view)
+    }
+
+    pub(super) fn check_room(
+        &self,
+        host: &HostName,
+        devices: &[&Device],
+    ) -> Result<(), Obstruction> {
+        room::check_room(self.model, host, devices, self.view)?;
+        room::check_power(self.model, devices, |id| self.taken.contains(&id), self.view)
     }
 
     pub(super) fn put_back_all(&mut self) {
@@ -145,7 +161,7 @@ impl<'a> Pool<'a> {
     }
 
     pub(super) fn take(&mut self, units: &[Unit]) {
-        self.taken.extend(units.iter().map(Unit::id));
+        self.taken.extend(units.iter().flat_map(|unit| unit.devices.iter().map(|it| it.id)));
     }
 
     fn unit(&self, mut devices: Vec<&'a Device>) -> Option<Unit<'a>> {
@@ -158,11 +174,14 @@ impl<'a> Pool<'a> {
                 (self.view == View::Idle || devices.iter().all(is_free))
                     .then_some((Tie::Free, None))?
             }
-            Some(allocation) if allocation.composition() == self.key => {
+            Some(allocation) if allocation.composition() == Some(self.key) => {
                 devices.retain(|device| model.allocation(device.id).is_some());
                 match allocation.goal.host() {
                     Some(host) => (devices.iter().map(|it| tie(model, it)).min()?, Some(host)),
-                    None => devices.iter().all(|it| it.present).then_some((Tie::Leaving, None))?,
+                    None => devices
+                        .iter()
+                        .all(|it| can_call_back(model, it))
+                        .then_some((Tie::Leaving, None))?,
                 }
             }
             Some(_) => return None,
@@ -173,16 +192,17 @@ impl<'a> Pool<'a> {
     /// Why a device that was asked for by name is not on offer.
     pub(super) fn why_withheld(&self, device: &Device) -> String {
         let model = self.model;
-        let withheld = |device: &Device| match (model.allocation(device.id), model.standing(device))
-        {
-            (Some(allocation), _) if allocation.composition().tenant != self.key.tenant => {
-                Some("is claimed by another tenant".to_owned())
+        let withheld = |device: &Device| {
+            let owner =
+                model.allocation(device.id).and_then(|it| Some((it.composition()?, &it.goal)));
+            match (owner, model.standing(device)) {
+                (Some((key, _)), _) if key.tenant != self.key.tenant => {
+                    Some("is claimed by another tenant".to_owned())
+                }
+                (Some((key, Goal::Release)), _) => Some(format!("is still leaving {key}")),
+                (Some((key, _)), _) => Some(format!("is claimed by {key}")),
+                (None, (state, reason)) => reason.map(|reason| format!("is {state}: {reason}")),
             }
-            (Some(allocation), _) => Some(match &allocation.goal {
-                Goal::Release => format!("is still leaving {}", allocation.composition()),
-                _ => format!("is claimed by {}", allocation.composition()),
-            }),
-            (None, (state, reason)) => reason.map(|reason| format!("is {state}: {reason}")),
         };
         let neighbours = model.devices_at(&device.place.fabric_port());
         let mut neighbours =
@@ -193,6 +213,12 @@ impl<'a> Pool<'a> {
             .or_else(|| neighbours.find_map(shared))
             .unwrap_or_else(|| "is asked for twice".to_owned())
     }
+}
+
+/// Once cleaning has begun, a release cannot be withdrawn.
+fn can_call_back(model: &Model, device: &Device) -> bool {
+    let is_draining = model.claim(device.id).is_some_and(|claim| claim.phase == Phase::Draining);
+    is_draining && device.present && device.quarantine.is_none()
 }
 
 fn tie(model: &Model, device: &Device) -> Tie {
@@ -216,54 +242,36 @@ pub(super) fn check_reach(
     })
 }
 
-/// Whether a host can be given anything at all.
-pub(super) fn check_host(model: &Model, host: &HostName, view: View) -> Result<(), Obstruction> {
-    let why = match model.host(host) {
-        Err(unknown) => Some(unknown.detail),
-        Ok(_) if model.adapters(host).is_empty() => Some(format!(
-            "{host} is not cabled to any fabric; add it to a fabric agent's configuration"
-        )),
-        Ok(found) if found.facts.as_ref().is_some_and(|facts| !facts.hot_plug) => Some(format!(
-            "{host} cannot hot-plug: its agent sees no usable port, or is configured so"
-        )),
-        Ok(_) if view == View::Now => model.agent_trouble(&AgentId::Host(host.clone())),
-        Ok(_) => None,
-    };
-    why.map_or(Ok(()), |why| Err(Obstruction::Host { host: host.clone(), why }))
+/// Why a host may not serve a tenant, for the sake of others' data.
+pub(crate) fn closed_to(model: &Model, host: &HostName, tenant: &TenantName) -> Option<String> {
+    if model.hosts.get(host)?.cleaning {
+        return Some(format!("{host} is a cleaning host, and takes no compositions"));
+    }
+    let waste = model.others_waste_on(host, tenant)?.id;
+    Some(format!("{host} is cleaning {waste}, which may hold another tenant's data"))
 }
 
-/// Whether a host can have `wanted` beside all that it has. What is leaving still takes up room.
-pub(super) fn check_room(
+/// Whether a host can be given anything at all.
+pub(super) fn check_host(
     model: &Model,
-    host: &HostName,
-    wanted: &[&Device],
+    name: &HostName,
+    tenant: &TenantName,
     view: View,
 ) -> Result<(), Obstruction> {
-    let present = model.load_of(host).filter(|_| view == View::Now);
-    let all: BTreeMap<_, _> = present.chain(wanted.iter().copied()).map(|it| (it.id, it)).collect();
-    let within = |needed: usize, limit: u32, what: String| match limit as usize {
-        limit if needed > limit => {
-            Err(Obstruction::HostLimit { host: host.clone(), needed, limit, what })
+    let why = match model.host(name) {
+        Err(unknown) => Some(unknown.detail),
+        Ok(_) if model.adapters(name).is_empty() => Some(format!(
+            "{name} is not cabled to any fabric; add it to a fabric agent's configuration"
+        )),
+        Ok(host) if view == View::Idle => closed_to(model, name, tenant).filter(|_| host.cleaning),
+        Ok(host) => {
+            let agent = || model.agent_trouble(&AgentId::Host(name.clone()));
+            let stuck = || Some(format!("{name} needs a restart: {}", model.stuck_on(name)?));
+            (host.maintenance.as_ref().map(|why| format!("{name} is in maintenance: {why}")))
+                .or_else(|| closed_to(model, name, tenant))
+                .or_else(|| agent().filter(|_| !host.changes_only_while_off()))
+                .or_else(stuck)
         }
-        _ => Ok(()),
     };
-    let cap = model.hosts.get(host).and_then(|host| host.facts.as_ref()?.max_devices);
-    within(
-        all.len(),
-        cap.unwrap_or(DEVICES_PER_HOST).min(DEVICES_PER_HOST),
-        "pooled device".into(),
-    )?;
-
-    for (fabric, adapter) in model.adapters(host) {
-        let Some(limit) = adapter.hotplug_ports else { continue };
-        let ours = all.values().filter(|it| it.place.fabric == *fabric).map(|it| &it.place.port);
-        let report = model.fabric_report(fabric).filter(|_| view == View::Now);
-        let bound =
-            report.iter().flat_map(|report| &report.bindings).filter_map(|(port, binding)| {
-                matches!(binding, Binding::Bound { upstream, .. } if *upstream == adapter.port)
-                    .then_some(port)
-            });
-        within(ours.chain(bound).collect::<BTreeSet<_>>().len(), limit, "hot-plug port".into())?;
-    }
-    Ok(())
+    why.map_or(Ok(()), |why| Err(Obstruction::Host { host: name.clone(), why }))
 }

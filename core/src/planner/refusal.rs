@@ -5,9 +5,10 @@ use std::collections::BTreeSet;
 
 use laneyard_api::rest::DeviceState;
 use laneyard_api::{
-    Code, DeviceRef, DeviceRequest, HostName, Hosts, Labels, Locality, Obstacle, ObstacleKind,
-    Problem, Spec, count_of, list,
+    ByteSize, ChassisName, Code, DeviceId, DeviceRef, DeviceRequest, HostName, Hosts, Labels,
+    Locality, Obstacle, ObstacleKind, Problem, Spec, count_of, list,
 };
+use laneyard_topology::Misfit;
 
 use super::basket::group_by;
 use super::pool::View;
@@ -17,6 +18,8 @@ use crate::model::records::{CompositionKey, Device};
 
 /// How often a request is relaxed in search of one that fits.
 const RELAXATIONS: usize = 24;
+
+pub(super) const POOLED_DEVICE: &str = "pooled device";
 
 #[derive(Debug)]
 pub(super) enum Obstruction {
@@ -49,7 +52,21 @@ pub(super) enum Obstruction {
         host: HostName,
         needed: usize,
         limit: usize,
-        what: String,
+        what: &'static str,
+    },
+    /// `slot` is the best port that is left, and `fitting` how many would do but go to others.
+    Port {
+        host: HostName,
+        device: DeviceId,
+        slot: u16,
+        misfit: Misfit,
+        fitting: usize,
+    },
+    Power {
+        chassis: ChassisName,
+        device: DeviceId,
+        needed: u32,
+        budget: u32,
     },
 }
 
@@ -153,11 +170,26 @@ impl Obstruction {
                 request.count = request.count.saturating_sub(u32::try_from(needed - limit).ok()?);
                 request.ids.truncate(request.count as usize);
             }
+            Self::Port { device, .. } | Self::Power { device, .. } => {
+                let is_it =
+                    |other: &DeviceRef| model.device(other).is_ok_and(|it| it.id == *device);
+                let chose_it = |it: &&mut DeviceRequest| match &it.ids[..] {
+                    [] => suits(it, &model.devices[device]),
+                    ids => ids.iter().any(is_it),
+                };
+                let request = spec
+                    .devices
+                    .iter_mut()
+                    .filter(chose_it)
+                    .max_by_key(|it| (it.ids.len(), it.model.is_some()))?;
+                request.ids.retain(|other| !is_it(other));
+                request.count -= 1;
+            }
         }
         Some(())
     }
 
-    fn describe(&self, model: &Model, view: View) -> String {
+    pub(super) fn describe(&self, model: &Model, view: View) -> String {
         match self {
             Self::Devices { request, hosts, available, .. } => {
                 let needed = count_of(hosts.len() * request.count as usize, request.noun());
@@ -182,9 +214,31 @@ impl Obstruction {
             }
             Self::HostLimit { host, needed, limit, what } => {
                 let others = if view == View::Now { ", counting what it has now," } else { "" };
+                let setting = if *what == POOLED_DEVICE { " (`max_devices`)" } else { "" };
                 format!(
-                    "{host} would need {}{others} but its limit is {limit}",
+                    "{host} would need {}{others} but its limit is {limit}{setting}",
                     count_of(needed, what)
+                )
+            }
+            Self::Port { host, device, slot, misfit, fitting } => {
+                let (needs, has, fix) = misfit_in_words(*misfit);
+                let port = match fitting {
+                    0 if view == View::Idle => format!("the best hot-plug port of {host}"),
+                    0 => format!("the best free hot-plug port of {host}"),
+                    _ => format!(
+                        "{host} has only {} like that, and the next best",
+                        count_of(fitting, "port")
+                    ),
+                };
+                let model = &model.devices[device].model;
+                format!(
+                    "{device} ({model}) needs {needs}, but {port}, slot {slot}, has {has}. {fix}"
+                )
+            }
+            Self::Power { chassis, needed, budget, .. } => {
+                let others = if view == View::Now { ", counting what it has lent," } else { "" };
+                format!(
+                    "{chassis} would have to supply {needed} W{others} but its budget is {budget} W (`power_budget`)"
                 )
             }
             Self::Device { why, .. } | Self::Host { why, .. } => why.clone(),
@@ -227,6 +281,57 @@ impl Obstruction {
                 host: Some(host.clone()),
                 ..amounts(ObstacleKind::HostLimit, *needed, *limit)
             },
+            Self::Port { host, device, misfit, .. } => {
+                let bytes = |size: ByteSize| usize::try_from(size.0).unwrap_or(usize::MAX);
+                let amounts = match *misfit {
+                    Misfit::Window { has, needed, .. } => {
+                        amounts(ObstacleKind::Window, bytes(needed), bytes(has))
+                    }
+                    Misfit::BusNumbers { has, needed } => {
+                        amounts(ObstacleKind::BusNumbers, needed.into(), has.into())
+                    }
+                };
+                Obstacle { host: Some(host.clone()), device: Some(*device), ..amounts }
+            }
+            Self::Power { device, needed, budget, .. } => Obstacle {
+                device: Some(*device),
+                ..amounts(ObstacleKind::Power, *needed as usize, *budget as usize)
+            },
+        }
+    }
+}
+
+/// What is needed, what there is, and the setting to change.
+fn misfit_in_words(misfit: Misfit) -> (String, String, String) {
+    let fix = |option: String| {
+        format!(
+            "Reserve more in the host's firmware setup or with the kernel option `pci={option}`, \
+             or set `hot_plug: false` to attach it at boot"
+        )
+    };
+    match misfit {
+        Misfit::BusNumbers { has, needed } => (
+            format!("{needed} bus numbers for its card's own switch"),
+            has.to_string(),
+            fix(format!("assign-busses,hpbussize={needed}")),
+        ),
+        Misfit::Window { has, needed, prefetchable } => {
+            let (kind, option) = match prefetchable {
+                true => ("a prefetchable", "hpmmioprefsize"),
+                false => ("an ordinary", "hpmmiosize"),
+            };
+            let size = match needed.0.div_ceil(1 << 20).next_power_of_two() {
+                mebibytes @ ..1024 => format!("{mebibytes}M"),
+                mebibytes => format!("{}G", mebibytes >> 10),
+            };
+            // Rounding could make the two sizes look the same.
+            let short = ByteSize(needed.0 - has.0);
+            let has = format!("{has}, which is {short} too little");
+            (
+                format!("{kind} window of {needed} with its alignment"),
+                has,
+                fix(format!("realloc,{option}={size}")),
+            )
         }
     }
 }

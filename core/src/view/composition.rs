@@ -1,9 +1,10 @@
 //! A composition as its user sees it: each claim, and what it is waiting for.
 
-use laneyard_api::agent::{AgentId, FabricOutcome, HostOutcome, HostWant};
-use laneyard_api::rest::{self, CompositionState, Phase};
-use laneyard_api::{Code, CompositionName, Problem, TenantName};
+use laneyard_api::agent::HostOutcome;
+use laneyard_api::rest::{self, CompositionState, Milestone, Phase};
+use laneyard_api::{Code, CompositionName, DeviceId, Kind, Problem, TenantName};
 
+use super::waiting::{needs_power_off, waiting_for};
 use crate::model::Model;
 use crate::model::records::{Allocation, Claim, Composition, CompositionKey, Goal, Stage};
 
@@ -60,15 +61,38 @@ pub fn composition(model: &Model, composition: &Composition) -> rest::Compositio
         created_by: composition.created_by.clone(),
         expires_at: None,
         claims,
+        erases: erases(model, &composition.key).collect(),
         mounts: Vec::new(),
         paths: Vec::new(),
     }
 }
 
+/// The drives that a composition is giving up, with data on them.
+pub(crate) fn erases<'a>(
+    model: &'a Model,
+    key: &CompositionKey,
+) -> impl Iterator<Item = DeviceId> + use<'a> {
+    let going =
+        model.allocations_of(key).filter(|it| matches!(it.goal, Goal::Retire(_) | Goal::Release));
+    going
+        .map(|it| it.id.device)
+        .filter(|id| id.kind == Kind::Nvme && model.devices[id].dirt.is_some())
+}
+
+fn reached(model: &Model, claim: &Claim) -> Option<Milestone> {
+    let report = model.host_report(&claim.host).filter(|_| model.host_answer(claim).is_some());
+    let on_host = report.and_then(|report| report.reached.get(&claim.device().into()).copied());
+    // After a restart, what was ready is so until its host says otherwise.
+    let was_ready = claim.is_well_on(&claim.host) && claim.order.is_some();
+    let recorded = if was_ready { Milestone::DriverReady } else { Milestone::Bound };
+    matches!(claim.phase, Phase::Preparing | Phase::Ready).then(|| on_host.unwrap_or(recorded))
+}
+
 fn claim(model: &Model, allocation: &Allocation) -> Option<rest::Claim> {
     let (claim, device) =
         (model.claim(allocation.id.device)?, &model.devices[&allocation.id.device]);
-    let is_busy = matches!(model.host_answer(claim), Some(HostOutcome::Busy(_)));
+    let is_busy =
+        matches!(model.host_answer(claim), Some(HostOutcome::Busy(_) | HostOutcome::Vital(_)));
     Some(rest::Claim {
         device: device.id,
         kind: device.id.kind,
@@ -78,6 +102,9 @@ fn claim(model: &Model, allocation: &Allocation) -> Option<rest::Claim> {
         switch: claim.port.switch.clone(),
         host: claim.host.clone(),
         phase: claim.phase.into(),
+        reached: reached(model, claim).map(Into::into),
+        unconfirmed: claim.phase == Phase::Ready && claim.order.is_none(),
+        needs_power_off: needs_power_off(model, claim),
         since: claim.since,
         leaving: matches!(allocation.goal, Goal::Retire(_))
             || allocation.goal.host() != Some(&claim.host),
@@ -87,37 +114,5 @@ fn claim(model: &Model, allocation: &Allocation) -> Option<rest::Claim> {
         uuid: device.uuid.clone(),
         address: claim.address.clone(),
         device_path: claim.device_path.clone(),
-    })
-}
-
-/// Worded to follow "waiting for".
-fn waiting_for(model: &Model, claim: &Claim) -> Option<String> {
-    let remedy = |why: &String| format!("a fault to clear: {why}");
-    let agent = |id: AgentId| {
-        let trouble = model.agent_condition(&id)?;
-        Some(format!("{}, which {trouble}", id.in_words()))
-    };
-    let fabric = |next: &str| match model.fabric_answer(claim) {
-        Some(FabricOutcome::Waiting(what)) => what.clone(),
-        Some(FabricOutcome::Failed(why)) => remedy(why),
-        _ => agent(AgentId::Fabric(claim.fabric.clone()))
-            .unwrap_or_else(|| format!("the switch to {next} port {}", claim.port)),
-    };
-    let host = |next: &str| match model.host_answer(claim) {
-        Some(HostOutcome::Waiting(what)) => what.clone(),
-        Some(HostOutcome::Failed(why)) => remedy(why),
-        Some(HostOutcome::Busy(user)) => format!("its user to let go: {user}"),
-        Some(HostOutcome::Released) => "the other devices on its port".to_owned(),
-        _ => agent(AgentId::Host(claim.host.clone()))
-            .unwrap_or_else(|| format!("{} to {next} it", claim.host)),
-    };
-    let told_to_release = claim.order.is_some_and(|order| order.want == HostWant::Release);
-    claim.fault.as_ref().map(remedy).or_else(|| match claim.phase {
-        Phase::Binding => Some(fabric("bind")),
-        Phase::Preparing => Some(host("find")),
-        Phase::Ready => None,
-        Phase::Draining | Phase::Cleaning if told_to_release => Some(host("release")),
-        Phase::Draining | Phase::Cleaning => Some(fabric("account for")),
-        Phase::Unbinding => Some(fabric("unbind")),
     })
 }

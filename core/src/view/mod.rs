@@ -2,16 +2,23 @@
 //! what it holds.
 
 mod composition;
+mod findings;
+mod waiting;
 
+use std::collections::BTreeMap;
 use std::ops::Bound;
 
 use laneyard_api::agent::{AgentId, Binding};
 use laneyard_api::rest::{self, AgentState, AgentStatus};
-use laneyard_api::{DeviceId, FabricName, HostName, Slot, TenantName, TokenName};
+use laneyard_api::{DeviceId, FabricName, HostName, Kind, Slot, TenantName, TokenName};
 
+pub(crate) use self::composition::erases;
 pub use self::composition::{Outcome, composition, compositions, outcome};
+pub use self::findings::host_check;
+pub(crate) use self::findings::{link_findings, strays};
 use crate::model::Model;
 use crate::model::records::{Device, Fabric, Host, Tenant, Token};
+use crate::{director, planner};
 
 fn after<K>(cursor: Option<K>) -> (Bound<K>, Bound<K>) {
     (cursor.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded)
@@ -25,7 +32,14 @@ pub fn devices(model: &Model, cursor: Option<DeviceId>) -> impl Iterator<Item = 
 pub fn device(model: &Model, device: &Device, seen_by: Option<&TenantName>) -> rest::Device {
     let (state, reason) = model.standing(device);
     let allocation = model.allocation(device.id);
-    let owner = (allocation.map(|allocation| allocation.composition()))
+    let job = allocation.filter(|it| it.composition().is_none()).and(model.claim(device.id));
+    let reason = match job.and_then(|claim| waiting::waiting_for(model, claim)) {
+        Some(what) if device.quarantine.is_none() => {
+            reason.map(|it| format!("{it}, and waits for {what}"))
+        }
+        _ => director::cleaner(model, device).err().flatten().or(reason),
+    };
+    let owner = (allocation.and_then(|allocation| allocation.composition()))
         .filter(|owner| seen_by.is_none_or(|tenant| *tenant == owner.tenant));
     let host = match (model.claim(device.id), allocation, model.binding(device)) {
         (Some(claim), ..) => Some(&claim.host),
@@ -57,8 +71,19 @@ pub fn device(model: &Model, device: &Device, seen_by: Option<&TenantName>) -> r
         serial: device.serial.clone(),
         uuid: device.uuid.clone(),
         size_bytes: device.size_bytes,
-        bars_bytes: device.bars.clone(),
+        bars_bytes: device.bars.iter().map(|bar| bar.size).collect(),
+        power_watts: device.power_watts,
+        quarantine: device.quarantine.clone(),
+        maintenance: model.maintenance(device),
+        needs_cleaning: device.dirt.is_some(),
+        findings: findings::of_device(model, device),
     }
+}
+
+/// Whether a device's cleaning job has come to an end, be it a quarantine.
+pub fn has_been_cleaned(model: &Model, id: DeviceId) -> bool {
+    let is_on_a_job = model.allocation(id).is_some_and(|it| it.composition().is_none());
+    !is_on_a_job && model.waste().all(|device| device.id != id)
 }
 
 fn agent_status(model: &Model, agent: &AgentId) -> AgentStatus {
@@ -80,7 +105,8 @@ pub fn hosts(model: &Model, cursor: Option<HostName>) -> impl Iterator<Item = &H
     model.hosts.range(after(cursor)).map(|(_, host)| &**host)
 }
 
-pub fn host(model: &Model, Host { name, facts }: &Host, tenant: &TenantName) -> rest::Host {
+pub fn host(model: &Model, host: &Host, tenant: &TenantName) -> rest::Host {
+    let Host { name, facts, .. } = host;
     let (agent, facts) = (AgentId::Host(name.clone()), facts.as_ref());
     let adapters = model.adapters(name).into_iter().map(|(fabric, adapter)| rest::HostAdapter {
         fabric: fabric.clone(),
@@ -99,6 +125,35 @@ pub fn host(model: &Model, Host { name, facts }: &Host, tenant: &TenantName) -> 
         hot_plug: facts.map(|facts| facts.hot_plug),
         max_devices: facts.and_then(|facts| facts.max_devices),
         ports: facts.map(|facts| facts.ports.clone()).unwrap_or_default(),
+        gated: facts.map(|_| host.is_gated()),
+        cleaning: host.cleaning,
+        agentless: host.agentless,
+        keep_off: host.keep_off,
+        maintenance: host.maintenance.clone(),
+        findings: findings::of_host(model, host),
+    }
+}
+
+/// What a request to reclaim a host, which led from one model to the other, takes from it.
+pub fn reclamation(
+    before: &Model,
+    after: &Model,
+    name: &HostName,
+    tenant: &TenantName,
+) -> rest::Reclamation {
+    let had: BTreeMap<_, _> =
+        before.load_of(name).map(|it| (it.id, device(before, it, None))).collect();
+    let is_doomed = |id: &DeviceId| {
+        let is_kept = after
+            .allocation(*id)
+            .is_some_and(|it| it.composition().is_some() && it.goal.host().is_some());
+        id.kind == Kind::Nvme && after.devices[id].dirt.is_some() && !is_kept
+    };
+    let erases = had.keys().copied().filter(is_doomed).collect();
+    rest::Reclamation {
+        host: host(after, &after.hosts[name], tenant),
+        devices: had.into_values().collect(),
+        erases,
     }
 }
 
@@ -114,25 +169,35 @@ pub fn fabric(model: &Model, fabric: &Fabric) -> rest::Fabric {
         rest::FabricSlot { number, port, devices }
     };
     let chassis = inventory.chassis.into_iter().map(|chassis| rest::FabricChassis {
+        power_budget_watts: chassis.power_budget_watts,
+        power_lent_watts: (model.devices_in(&fabric.name))
+            .filter(|it| it.place.chassis == chassis.name && planner::is_drawing(model, it))
+            .filter_map(|device| device.power_watts)
+            .fold(0, u32::saturating_add),
+        maintenance: fabric.maintenance.get(&chassis.name).cloned(),
         name: chassis.name,
         slots: chassis.slots.into_iter().map(slot).collect(),
     });
     rest::Fabric {
         name: fabric.name.clone(),
         adopted: fabric.adopted,
+        frozen: fabric.frozen,
         agent: agent_status(model, &AgentId::Fabric(fabric.name.clone())),
         driver: fabric.inventory.is_some().then_some(inventory.driver),
         switches: inventory.switches,
         links: inventory.links,
         chassis: chassis.collect(),
         adapters: inventory.adapters,
+        findings: findings::of_fabric(model, fabric),
     }
 }
 
 pub fn adoption(model: &Model, adopted: &Fabric) -> rest::Adoption {
     let devices = model.devices_in(&adopted.name).filter(|device| device.present);
     let devices = devices.map(|it| device(model, it, None)).collect();
-    rest::Adoption { fabric: fabric(model, adopted), devices }
+    let waste = model.waste().filter(|it| it.place.fabric == adopted.name && it.present);
+    let erases = waste.map(|device| device.id).filter(|id| id.kind == Kind::Nvme).collect();
+    rest::Adoption { fabric: fabric(model, adopted), devices, erases }
 }
 
 pub fn tenants(model: &Model, cursor: Option<TenantName>) -> impl Iterator<Item = &Tenant> {

@@ -29,6 +29,13 @@ impl Caller {
         CompositionKey { tenant: self.tenant.clone(), name }
     }
 
+    pub(super) fn require_admin(&self, what: &str) -> Reply<()> {
+        match self.role {
+            Role::Admin => Ok(()),
+            Role::User => Err(refuse(Code::Forbidden, format!("{what} needs an admin token"))),
+        }
+    }
+
     /// The only tenant whose affairs the caller is to see, if it is not to see all.
     pub(super) fn confined_to(&self) -> Option<&TenantName> {
         (self.role != Role::Admin || self.named_a_tenant).then_some(&self.tenant)
@@ -90,9 +97,7 @@ impl FromRequestParts<App> for Admin {
     type Rejection = Refusal;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Reply<Self> {
-        match Caller::from_request_parts(parts, app).await? {
-            caller if caller.role == Role::Admin => Ok(Self(caller)),
-            _ => Err(refuse(Code::Forbidden, "this needs an admin token".into())),
-        }
+        let caller = Caller::from_request_parts(parts, app).await?;
+        caller.require_admin("this").map(|()| Self(caller))
     }
 }

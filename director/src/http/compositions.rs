@@ -14,8 +14,10 @@ use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::auth::Caller;
-use super::extract::{self, Both, Conditions, Document, Flag, Paging, Path, Query, deadline};
+use super::auth::{Admin, Caller};
+use super::extract::{
+    self, Both, Conditions, Document, Flag, Paging, Path, Query, deadline, is_set,
+};
 use super::{App, Reply, refuse};
 
 pub(super) fn routes() -> OpenApiRouter<App> {
@@ -25,6 +27,7 @@ pub(super) fn routes() -> OpenApiRouter<App> {
         .routes(routes!(release_host))
         .routes(routes!(move_devices))
         .routes(routes!(remove_devices))
+        .routes(routes!(adopt_devices))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -53,9 +56,8 @@ struct Change {
     /// Answer with what would be done, and do nothing.
     #[param(value_type = Option<bool>)]
     dry_run: Option<Flag>,
-    /// Accepted; this version erases nothing.
+    /// Let a resize or removal give up drives, which erases them. Decomposing needs no leave.
     #[param(value_type = Option<bool>)]
-    #[expect(dead_code, reason = "a permission that nothing needs yet")]
     allow_erase: Option<Flag>,
     /// Accepted; this version restarts no host.
     #[param(value_type = Option<bool>)]
@@ -74,9 +76,18 @@ struct Creation {
     queue: Option<Flag>,
 }
 
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Force {
+    /// For administrators: unbind devices that are in use, or whose host is silent. That can
+    /// crash the host and lose unwritten data.
+    #[param(value_type = Option<bool>)]
+    force: Option<Flag>,
+}
+
 impl Change {
     fn is_dry_run(&self) -> bool {
-        self.dry_run.unwrap_or_default().0
+        is_set(self.dry_run)
     }
 }
 
@@ -133,12 +144,18 @@ async fn put_composition(
     Conditions(only_if): Conditions,
     Document(spec): Document<Spec>,
 ) -> Reply {
-    if creation.queue.unwrap_or_default().0 {
+    if is_set(creation.queue) {
         return Err(extract::invalid("`queue` is not supported yet: what does not fit is refused"));
     }
     app.warm_up().await;
     let (key, may_resize) = (caller.key(name), creation.resize.is_none_or(|flag| flag.0));
-    let action = Action::Compose { key: key.clone(), only_if, spec, may_resize };
+    let action = Action::Compose {
+        key: key.clone(),
+        only_if,
+        spec,
+        may_resize,
+        allow_erase: is_set(change.allow_erase),
+    };
     carry_out(&app, &caller, &key, action, &change).await
 }
 
@@ -183,7 +200,35 @@ async fn remove_devices(
     Document(DeviceList { ids }): Document<DeviceList>,
 ) -> Reply {
     let key = caller.key(name);
-    let action = Action::Remove { key: key.clone(), only_if, devices: ids };
+    let action = Action::Remove {
+        key: key.clone(),
+        only_if,
+        devices: ids,
+        allow_erase: is_set(change.allow_erase),
+    };
+    carry_out(&app, &caller, &key, action, &change).await
+}
+
+/// Adopt foreign devices
+///
+/// For administrators. Devices that someone else has bound become this composition's, which is
+/// created if need be. No binding changes, and their users are not disturbed. Repeatable.
+#[utoipa::path(post, path = "/compositions/{name}/adopt", tag = "compositions",
+    params(("name" = CompositionName, Path), Change), request_body = DeviceList,
+    responses(
+        (status = 200, description = "They are ready.", body = Composition),
+        (status = 202, description = "Their host has yet to confirm them.", body = Composition)))]
+async fn adopt_devices(
+    State(app): State<App>,
+    Admin(caller): Admin,
+    Path(name): Path<CompositionName>,
+    Query(change): Query<Change>,
+    Conditions(only_if): Conditions,
+    Document(DeviceList { ids }): Document<DeviceList>,
+) -> Reply {
+    app.warm_up().await;
+    let key = caller.key(name);
+    let action = Action::AdoptDevices { key: key.clone(), only_if, devices: ids };
     carry_out(&app, &caller, &key, action, &change).await
 }
 
@@ -229,9 +274,10 @@ async fn carry_out(
 
 /// Decompose or cancel a composition
 ///
-/// A device that is in use stays until its user lets go. Repeatable, and honours `If-Match`.
+/// Its drives are erased. A device that is in use stays until its user lets go. Repeatable, and
+/// honours `If-Match`.
 #[utoipa::path(delete, path = "/compositions/{name}", tag = "compositions",
-    params(("name" = CompositionName, Path), Change),
+    params(("name" = CompositionName, Path), Change, Force),
     responses(
         (status = 200, description = "This was a dry run.", body = Composition),
         (status = 202, description = "Its devices are leaving.", body = Composition),
@@ -240,17 +286,17 @@ async fn delete_composition(
     State(app): State<App>,
     caller: Caller,
     Path(name): Path<CompositionName>,
-    Query(change): Query<Change>,
+    Query(how): Query<Both<Change, Force>>,
     Conditions(only_if): Conditions,
 ) -> Reply {
-    decompose(&app, &caller, name, None, only_if, &change).await
+    decompose(&app, &caller, name, None, only_if, how).await
 }
 
 /// Release one host of a composition
 ///
 /// The spec is rewritten. Releasing the last host decomposes it. Repeatable.
 #[utoipa::path(delete, path = "/compositions/{name}/hosts/{host}", tag = "compositions",
-    params(("name" = CompositionName, Path), ("host" = HostName, Path), Change),
+    params(("name" = CompositionName, Path), ("host" = HostName, Path), Change, Force),
     responses(
         (status = 200, description = "The host's devices have left.", body = Composition),
         (status = 202, description = "They are leaving.", body = Composition),
@@ -259,10 +305,10 @@ async fn release_host(
     State(app): State<App>,
     caller: Caller,
     Path((name, host)): Path<(CompositionName, HostName)>,
-    Query(change): Query<Change>,
+    Query(how): Query<Both<Change, Force>>,
     Conditions(only_if): Conditions,
 ) -> Reply {
-    decompose(&app, &caller, name, Some(host), only_if, &change).await
+    decompose(&app, &caller, name, Some(host), only_if, how).await
 }
 
 async fn decompose(
@@ -271,10 +317,15 @@ async fn decompose(
     name: CompositionName,
     host: Option<HostName>,
     only_if: Precondition,
-    change: &Change,
+    Both(change, Force { force }): Both<Change, Force>,
 ) -> Reply {
-    let (key, deadline) = (caller.key(name), deadline(change.wait)?);
-    let action = Action::Decompose { key: key.clone(), only_if, host: host.clone() };
+    let (key, deadline, force) = (caller.key(name), deadline(change.wait)?, is_set(force));
+    if force {
+        caller.require_admin("force")?;
+        // Straight after a start, every host would pass for silent.
+        app.warm_up().await;
+    }
+    let action = Action::Decompose { key: key.clone(), only_if, host: host.clone(), force };
     let accepted = app.act(caller, action, change.is_dry_run()).await?;
     let Ok(asked) = accepted.composition(&key) else {
         return Ok(StatusCode::NO_CONTENT.into_response());

@@ -95,6 +95,10 @@ pub(super) struct Nothing {}
 #[derive(Clone, Copy, Default)]
 pub(super) struct Flag(pub(super) bool);
 
+pub(super) fn is_set(flag: Option<Flag>) -> bool {
+    flag.unwrap_or_default().0
+}
+
 impl FromStr for Flag {
     type Err = Invalid;
 
@@ -215,6 +219,20 @@ impl<T: DeserializeOwned + Send + 'static> FromRequest<App> for Document<T> {
             read.map_err(|error| Code::Internal.because(error.to_string()))?
         };
         Ok(Self(read.map_err(Problem::from)?))
+    }
+}
+
+/// The same, where an empty body will do.
+pub(super) struct Optional<T>(pub(super) T);
+
+impl<T: DeserializeOwned + Default + Send + 'static> FromRequest<App> for Optional<T> {
+    type Rejection = Refusal;
+
+    async fn from_request(request: Request, app: &App) -> Reply<Self> {
+        if axum::body::HttpBody::is_end_stream(request.body()) {
+            return Ok(Self(T::default()));
+        }
+        Document::from_request(request, app).await.map(|Document(body)| Self(body))
     }
 }
 

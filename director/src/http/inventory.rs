@@ -1,31 +1,30 @@
-//! Routes for devices, hosts and fabrics.
+//! Routes that show devices, hosts and fabrics.
 
 use axum::Json;
 use axum::extract::State;
-use laneyard_api::rest::{Adoption, CheckReport, Device, DeviceState, Fabric, Host, Page};
+use laneyard_api::rest::{CheckReport, Device, DeviceState, Fabric, Host, Page};
 use laneyard_api::{
-    ChassisName, CompositionName, DeviceRef, FabricName, HostName, Kind, ModelQuery,
+    ChassisName, CompositionName, DeviceRef, FabricName, HostCheck, HostName, Kind, ModelQuery,
 };
-use laneyard_core::{Action, view};
+use laneyard_core::view;
 use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::auth::{Admin, Caller};
-use super::extract::{self, Both, Flag, Nothing, Paging, Path, Query};
+use super::extract::{self, Both, Nothing, Paging, Path, Query};
 use super::{App, Reply};
 
 pub(super) fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new()
         .routes(routes!(list_devices))
         .routes(routes!(get_device))
-        .routes(routes!(admit_device))
         .routes(routes!(list_hosts))
         .routes(routes!(get_host))
         .routes(routes!(list_fabrics))
         .routes(routes!(get_fabric))
-        .routes(routes!(adopt_fabric))
+        .routes(routes!(check_host))
         .routes(routes!(check))
 }
 
@@ -65,14 +64,6 @@ struct HostFilter {
     label: Vec<String>,
 }
 
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-struct DryRun {
-    /// Answer with what would be done, and do nothing.
-    #[param(value_type = Option<bool>)]
-    dry_run: Option<Flag>,
-}
-
 /// List devices
 #[utoipa::path(get, path = "/devices", tag = "inventory", params(DeviceFilter, Paging),
     responses((status = 200, description = "Devices, by kind and number.", body = Page<Device>)))]
@@ -99,21 +90,6 @@ async fn get_device(
 ) -> Reply<Json<Device>> {
     let model = app.writer.snapshot();
     Ok(Json(view::device(&model, model.device(&id)?, caller.confined_to())))
-}
-
-/// End a device's quarantine
-///
-/// For administrators. Whatever data it holds goes to its next user.
-#[utoipa::path(post, path = "/devices/{id}/admit", tag = "inventory", params(("id" = DeviceRef, Path)),
-    responses((status = 200, description = "The device.", body = Device)))]
-async fn admit_device(
-    State(app): State<App>,
-    Admin(caller): Admin,
-    Path(id): Path<DeviceRef>,
-    _: Query<Nothing>,
-) -> Reply<Json<Device>> {
-    let model = app.act(&caller, Action::Admit(id.clone()), false).await?;
-    Ok(Json(view::device(&model, model.device(&id)?, None)))
 }
 
 /// List hosts
@@ -168,21 +144,18 @@ async fn get_fabric(
     Ok(Json(view::fabric(&model, model.fabric(&name)?)))
 }
 
-/// Adopt a fabric
+/// Check a host
 ///
-/// For administrators. Its unbound devices join the pool; what is bound stays bound, as `foreign`.
-#[utoipa::path(post, path = "/fabrics/{name}/adopt", tag = "inventory",
-    params(("name" = FabricName, Path), DryRun),
-    responses((status = 200, description = "The fabric and its devices afterwards.", body = Adoption)))]
-async fn adopt_fabric(
+/// What it can be given, as the planner judges it, and what is wrong with it, each with its fix.
+#[utoipa::path(get, path = "/hosts/{name}/check", tag = "inventory", params(("name" = HostName, Path)),
+    responses((status = 200, description = "The findings.", body = HostCheck)))]
+async fn check_host(
     State(app): State<App>,
-    Admin(caller): Admin,
-    Path(name): Path<FabricName>,
-    Query(DryRun { dry_run }): Query<DryRun>,
-) -> Reply<Json<Adoption>> {
-    let model =
-        app.act(&caller, Action::Adopt(name.clone()), dry_run.unwrap_or_default().0).await?;
-    Ok(Json(view::adoption(&model, model.fabric(&name)?)))
+    Path(name): Path<HostName>,
+    _: Query<Nothing>,
+) -> Reply<Json<HostCheck>> {
+    let model = app.writer.snapshot();
+    Ok(Json(view::host_check(&model, model.host(&name)?)))
 }
 
 /// Check the director's records

@@ -8,6 +8,8 @@ mod events;
 mod extract;
 mod inventory;
 mod openapi;
+mod rehearsal;
+mod upkeep;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,12 +22,14 @@ use axum::{Json, Router, middleware};
 use laneyard_api::{Code, Problem};
 use laneyard_core::{Action, Input, Model, step};
 use serde_json::{Value, json};
+use tokio::sync::mpsc;
 use tokio::time::Instant;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_swagger_ui::SwaggerUi;
 
 use self::auth::Caller;
 pub use self::openapi::openapi;
+pub use self::rehearsal::Rehearsal;
 use crate::authority::Authority;
 use crate::store::{History, StoreError};
 use crate::writer::Handle;
@@ -37,7 +41,7 @@ const WARM_UP: Duration = Duration::from_secs(5);
 pub(crate) struct App {
     pub(crate) writer: Handle,
     pub(crate) authority: Arc<Authority>,
-    history: History,
+    pub(crate) history: History,
     warm_at: Instant,
 }
 
@@ -102,13 +106,15 @@ impl IntoResponse for Refusal {
 fn api() -> OpenApiRouter<App> {
     (OpenApiRouter::new().merge(compositions::routes()))
         .merge(inventory::routes())
+        .merge(upkeep::routes())
         .merge(events::routes())
         .merge(access::routes())
 }
 
-pub(crate) fn router(app: App) -> Router {
+pub(crate) fn router(app: App, rehearsals: Option<mpsc::Sender<Rehearsal>>) -> Router {
     // The check wraps the whole API, its fallbacks included, so that no route can forget it.
     let guarded = Router::from(api())
+        .merge(rehearsal::routes(rehearsals))
         .fallback(async |uri: Uri| {
             refuse(Code::NotFound, format!("there is no route {}", uri.path()))
         })

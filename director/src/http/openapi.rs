@@ -37,7 +37,9 @@ pub fn openapi() -> OpenApi {
         .build();
     for path in api.paths.paths.values_mut() {
         for operation in
-            [&mut path.get, &mut path.put, &mut path.post, &mut path.delete].into_iter().flatten()
+            [&mut path.get, &mut path.put, &mut path.post, &mut path.patch, &mut path.delete]
+                .into_iter()
+                .flatten()
         {
             operation.parameters.get_or_insert_default().push(tenant.clone().into());
             operation.responses.responses.insert("default".to_owned(), problem.clone().into());

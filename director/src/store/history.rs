@@ -43,6 +43,19 @@ pub(super) async fn append(
 }
 
 impl History {
+    /// The whole database, as of one moment, without holding up the writer.
+    pub(crate) async fn copy_all(&self, path: &std::path::Path) -> Result<(), StoreError> {
+        Ok(sqlx::query("VACUUM INTO $1")
+            .bind(path.to_string_lossy())
+            .execute(&self.0)
+            .await
+            .map(drop)?)
+    }
+
+    pub(crate) async fn close(&self) {
+        self.0.close().await;
+    }
+
     pub(crate) async fn read(
         &self,
         filter: &Filter,

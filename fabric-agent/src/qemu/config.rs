@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use laneyard_api::document::{Located, at, checked, distinct};
-use laneyard_api::limits::{DEVICES_PER_HOST, TEXT_BYTES};
+use laneyard_api::limits::{DEVICES_PER_HOST, TEXT_BYTES, WATTS};
 use laneyard_api::{
-    Adapter, ByteSize, Chassis, Endpoint, HostName, Inventory, Kind, Link, Number, PciId, Port,
-    Slot, Switch, SwitchName,
+    Adapter, Bar, ByteSize, Chassis, Endpoint, HostName, Inventory, Kind, Link, Number, PciId,
+    Port, Slot, Switch, SwitchName,
 };
 use serde::{Deserialize, Deserializer};
 
@@ -22,6 +22,7 @@ const NVME_SERIAL_BYTES: usize = 20;
 pub struct Config {
     pub(super) guests: Vec<Guest>,
     pub(super) devices: Vec<Device>,
+    power_budget: Option<u32>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -39,6 +40,7 @@ pub(super) struct Guest {
 pub(super) struct Device {
     pub(super) slot: u32,
     model: Option<String>,
+    watts: Option<u32>,
     pub(super) backing: Backing,
 }
 
@@ -52,6 +54,8 @@ pub(super) enum Backing {
     StandIn {
         kind: Kind,
         bar: ByteSize,
+        /// Keeps its size from the director, as a switch that cannot read BARs would.
+        hides_bar: bool,
     },
 }
 
@@ -64,11 +68,13 @@ struct DeviceFields {
     serial: Option<String>,
     image: Option<PathBuf>,
     bar: Option<ByteSize>,
+    hide_bar: Option<bool>,
+    watts: Option<Number<0, WATTS>>,
 }
 
 impl Device {
     fn check(
-        DeviceFields { slot, kind, model, serial, image, bar }: DeviceFields,
+        DeviceFields { slot, kind, model, serial, image, bar, hide_bar, watts }: DeviceFields,
     ) -> Result<Self, String> {
         if model.as_ref().is_some_and(|model| model.is_empty() || model.len() > TEXT_BYTES) {
             return Err(format!("`model` must be 1 to {TEXT_BYTES} bytes long"));
@@ -91,14 +97,16 @@ impl Device {
                 return Err("a drive needs `serial` and `image`, and takes no `bar`".into());
             }
             (kind, None, None, bar) => match bar.unwrap_or(ByteSize(1 << 20)) {
-                bar if bar.0.is_power_of_two() && bar.0 >= 4096 => Backing::StandIn { kind, bar },
+                bar if bar.0.is_power_of_two() && bar.0 >= 4096 => {
+                    Backing::StandIn { kind, bar, hides_bar: hide_bar == Some(true) }
+                }
                 bar => {
                     return Err(format!("`bar` is {bar}, but must be a power of two from 4 KiB"));
                 }
             },
             _ => return Err("only a drive takes `serial` and `image`".into()),
         };
-        Ok(Self { slot: slot.get(), model, backing })
+        Ok(Self { slot: slot.get(), model, watts: watts.map(Number::get), backing })
     }
 
     pub(super) fn port(&self) -> Port {
@@ -106,7 +114,7 @@ impl Device {
     }
 
     fn endpoint(&self) -> Endpoint {
-        let model = self.model.clone();
+        let (model, power_watts) = (self.model.clone(), self.watts);
         match &self.backing {
             Backing::Drive { serial, image } => Endpoint {
                 pci_id: NVME,
@@ -116,15 +124,25 @@ impl Device {
                 model,
                 size_bytes: image.metadata().ok().map(|file| ByteSize(file.len())),
                 bars: Vec::new(),
+                power_watts,
+                is_blank: false,
             },
-            Backing::StandIn { kind, bar } => Endpoint {
+            Backing::StandIn { kind, bar, hides_bar } => Endpoint {
                 pci_id: TEST_DEVICE,
                 class: 0x00_ff_00,
                 serial: None,
                 kind: Some(*kind),
                 model: model.or_else(|| Some("QEMU stand-in".to_owned())),
                 size_bytes: None,
-                bars: vec![ByteSize(4096), *bar],
+                bars: [
+                    Bar { size: ByteSize(4096), prefetchable: false },
+                    Bar { size: *bar, prefetchable: true },
+                ]
+                .into_iter()
+                .filter(|_| !hides_bar)
+                .collect(),
+                power_watts,
+                is_blank: false,
             },
         }
     }
@@ -141,6 +159,7 @@ impl<'de> Deserialize<'de> for Device {
 struct Fields {
     guests: Vec<Located<Guest>>,
     devices: Vec<Located<Device>>,
+    power_budget: Option<Number<0, WATTS>>,
 }
 
 fn name<T: std::str::FromStr<Err: std::fmt::Debug>>(valid: &str) -> T {
@@ -155,7 +174,7 @@ impl Guest {
 }
 
 impl Config {
-    fn check(Fields { guests, devices }: Fields) -> Result<Self, String> {
+    fn check(Fields { guests, devices, power_budget }: Fields) -> Result<Self, String> {
         let mut seen = BTreeSet::from([format!("host {POOL}")]);
         let mut repeated = |things: Vec<String>| {
             let again = things.into_iter().find(|thing| !seen.insert(thing.clone()));
@@ -181,10 +200,12 @@ impl Config {
         Ok(Self {
             guests: guests.into_iter().map(|guest| guest.value).collect(),
             devices: devices.into_iter().map(|device| device.value).collect(),
+            power_budget: power_budget.map(Number::get),
         })
     }
 
-    pub(super) fn inventory(&self) -> Inventory {
+    /// `slots` has the slot numbers of each guest's ports, where they are known.
+    pub(super) fn inventory(&self, slots_of_guests: Vec<Vec<u16>>) -> Inventory {
         let pool: SwitchName = name(POOL);
         let slots = self.devices.iter().map(|device| Slot {
             number: device.slot,
@@ -194,10 +215,14 @@ impl Config {
         let mut inventory = Inventory {
             driver: "qemu".to_owned(),
             switches: vec![Switch { name: pool.clone(), chassis: Some(name(POOL)) }],
-            chassis: vec![Chassis { name: name(POOL), slots: slots.collect() }],
+            chassis: vec![Chassis {
+                name: name(POOL),
+                slots: slots.collect(),
+                power_budget_watts: self.power_budget,
+            }],
             ..Inventory::default()
         };
-        for (guest, number) in self.guests.iter().zip(SLOTS + 1..) {
+        for ((guest, slots), number) in self.guests.iter().zip(slots_of_guests).zip(SLOTS + 1..) {
             let port = guest.upstream();
             inventory.switches.push(Switch { name: port.switch.clone(), chassis: None });
             let from = Port { number: 1, ..port.clone() };
@@ -207,7 +232,12 @@ impl Config {
                 lanes: None,
             });
             let hotplug_ports = u32::try_from(guest.ports.len()).ok();
-            inventory.adapters.push(Adapter { host: guest.host.clone(), port, hotplug_ports });
+            inventory.adapters.push(Adapter {
+                host: guest.host.clone(),
+                port,
+                hotplug_ports,
+                slots,
+            });
         }
         inventory
     }

@@ -30,8 +30,15 @@ const POLL: Duration = Duration::from_millis(20);
 
 pub struct Qemu {
     config: Config,
-    /// For each guest: the right to use its socket, and the ports that it may have.
-    guests: Vec<Mutex<Vec<Port>>>,
+    /// Each lock is also the right to use that guest's socket.
+    guests: Vec<Mutex<Known>>,
+}
+
+/// What was last seen of a guest.
+struct Known {
+    may_have: Vec<Port>,
+    /// Of its configured ports, in their order. Empty until it has answered once.
+    slots: Vec<u16>,
 }
 
 impl Device {
@@ -55,30 +62,40 @@ impl From<QmpError> for CommandError {
 
 impl Qemu {
     pub fn new(config: Config) -> Self {
-        let all = || Mutex::new(config.devices.iter().map(Device::port).collect());
+        let all = || {
+            Mutex::new(Known {
+                may_have: config.devices.iter().map(Device::port).collect(),
+                slots: Vec::new(),
+            })
+        };
         Self { guests: config.guests.iter().map(|_| all()).collect(), config }
     }
 
     async fn bindings_of(
         &self,
         guest: &Guest,
-        may_have: &Mutex<Vec<Port>>,
-    ) -> Vec<(Port, Binding)> {
-        let mut may_have = may_have.lock().await;
-        let found = match self.read(guest).await {
+        known: &Mutex<Known>,
+    ) -> (Vec<(Port, Binding)>, Vec<u16>) {
+        let mut known = known.lock().await;
+        let found = match self.read(guest, &mut known.slots).await {
             Ok(found) => found,
             Err(QmpError::Off) => Vec::new(),
             Err(why) => {
                 tracing::warn!("guest {}: {why}", guest.host);
-                return may_have.iter().map(|port| (port.clone(), Binding::Unknown)).collect();
+                known.may_have.iter().map(|port| (port.clone(), Binding::Unknown)).collect()
             }
         };
-        *may_have = found.iter().map(|(port, _)| port.clone()).collect();
-        found
+        known.may_have = found.iter().map(|(port, _)| port.clone()).collect();
+        (found, known.slots.clone())
     }
 
-    async fn read(&self, guest: &Guest) -> Result<Vec<(Port, Binding)>, QmpError> {
+    async fn read(
+        &self,
+        guest: &Guest,
+        slots: &mut Vec<u16>,
+    ) -> Result<Vec<(Port, Binding)>, QmpError> {
         let mut qmp = Qmp::connect(&guest.qmp).await?;
+        *slots = slot_numbers(&mut qmp, guest).await?;
         let (present, mut found) = (qmp.children(PERIPHERALS).await?, Vec::new());
         for device in self.config.devices.iter().filter(|it| present.contains(&it.qemu_id())) {
             let binding = match landing(&mut qmp, device).await {
@@ -96,7 +113,7 @@ impl Qemu {
         &self,
         port: &Port,
         upstream: &Port,
-    ) -> Result<(&Device, &Guest, &Mutex<Vec<Port>>), CommandError> {
+    ) -> Result<(&Device, &Guest, &Mutex<Known>), CommandError> {
         let device = self.config.devices.iter().find(|device| device.port() == *port);
         let guest =
             self.config.guests.iter().zip(&self.guests).find(|(it, _)| it.upstream() == *upstream);
@@ -105,12 +122,17 @@ impl Qemu {
         device.zip(guest).map(|(device, (guest, lock))| (device, guest, lock)).ok_or_else(missing)
     }
 
-    async fn bind(&self, port: &Port, upstream: &Port) -> Result<(), CommandError> {
+    async fn bind(
+        &self,
+        port: &Port,
+        upstream: &Port,
+        slot: Option<u16>,
+    ) -> Result<(), CommandError> {
         let (device, guest, lock) = self.find(port, upstream)?;
-        let mut may_have = lock.lock().await;
-        may_have.push(port.clone());
+        let mut known = lock.lock().await;
+        known.may_have.push(port.clone());
         let mut qmp = Qmp::connect(&guest.qmp).await?;
-        let bus = empty_port(&mut qmp, guest).await?;
+        let bus = empty_port(&mut qmp, guest, slot).await?;
         let id = device.qemu_id();
         let arguments = match &device.backing {
             Backing::StandIn { bar, .. } => {
@@ -175,19 +197,43 @@ impl Qemu {
 async fn landing(qmp: &mut Qmp, device: &Device) -> Result<Landing, QmpError> {
     let bus = qmp.property(&format!("{PERIPHERALS}/{}", device.qemu_id()), "parent_bus").await?;
     let port = bus.as_str().and_then(|bus| bus.rsplit_once('/')).map_or("", |(port, _)| port);
-    let slot = qmp.property(port, "slot").await?.as_u64();
-    Ok(Landing { slot: slot.and_then(|slot| slot.try_into().ok()) })
+    Ok(Landing { slot: slot_number(qmp, port).await? })
 }
 
-async fn empty_port<'a>(qmp: &mut Qmp, guest: &'a Guest) -> Result<&'a str, CommandError> {
+async fn slot_number(qmp: &mut Qmp, port: &str) -> Result<Option<u16>, QmpError> {
+    Ok(qmp.property(port, "slot").await?.as_u64().and_then(|slot| slot.try_into().ok()))
+}
+
+/// None at all, unless each port has one of its own to be asked for by.
+async fn slot_numbers(qmp: &mut Qmp, guest: &Guest) -> Result<Vec<u16>, QmpError> {
+    let mut slots = Vec::new();
     for port in &guest.ports {
+        match slot_number(qmp, &format!("{PERIPHERALS}/{port}")).await {
+            Ok(Some(slot)) if !slots.contains(&slot) => slots.push(slot),
+            Ok(_) | Err(QmpError::Refused(_)) => return Ok(Vec::new()),
+            Err(other) => return Err(other),
+        }
+    }
+    Ok(slots)
+}
+
+async fn empty_port<'a>(
+    qmp: &mut Qmp,
+    guest: &'a Guest,
+    slot: Option<u16>,
+) -> Result<&'a str, CommandError> {
+    for port in &guest.ports {
+        if slot.is_some() && slot_number(qmp, &format!("{PERIPHERALS}/{port}")).await? != slot {
+            continue;
+        }
         // A port's bus has the port's name, and lists what is plugged into it as `child[N]`.
         let on_bus = qmp.children(&format!("{PERIPHERALS}/{port}/{port}")).await?;
         if !on_bus.iter().any(|name| name.starts_with("child[")) {
             return Ok(port);
         }
     }
-    Err(CommandError::Refused(format!("guest {} has no empty hot-plug port", guest.host)))
+    let which = slot.map(|slot| format!(" with slot number {slot}")).unwrap_or_default();
+    Err(CommandError::Refused(format!("guest {} has no empty hot-plug port{which}", guest.host)))
 }
 
 /// Frees the image's lock for the next guest, and returns whether it is free. QEMU refuses to
@@ -208,22 +254,23 @@ impl Driver for Qemu {
     async fn observe(&self) -> Result<Observation, String> {
         let guests = self.config.guests.iter().zip(&self.guests);
         let found = join_all(guests.map(|(guest, lock)| self.bindings_of(guest, lock))).await;
+        let (found, slots): (Vec<_>, _) = found.into_iter().unzip();
         let mut bindings = BTreeMap::new();
         for (port, binding) in found.into_iter().flatten() {
             bindings.entry(port).and_modify(|twice| *twice = Binding::Unknown).or_insert(binding);
         }
-        Ok(Observation { inventory: self.config.inventory(), bindings })
+        Ok(Observation { inventory: self.config.inventory(slots), bindings, hops: Vec::new() })
     }
 
     async fn issue(&self, port: &Port, command: &Command) -> Result<(), CommandError> {
         match command {
-            Command::Bind { upstream } => self.bind(port, upstream).await,
+            Command::Bind { upstream, slot } => self.bind(port, upstream, *slot).await,
             Command::Unbind { upstream } => self.unbind(port, upstream).await,
         }
     }
 
     async fn settle(&self, port: &Port, command: &Command) -> Result<(), CommandError> {
-        let Command::Bind { upstream } = command else {
+        let Command::Bind { upstream, .. } = command else {
             // An unplug cannot be called off, so it has ended only when the device has gone.
             return self.issue(port, command).await;
         };

@@ -1,62 +1,76 @@
-//! The Linux back end. It reads sysfs itself; a write can hang in the kernel for good, so a child
-//! process does each.
+//! The Linux back end. Each look and step has a thread of its own, and whatever writes to the
+//! kernel runs in a child process, so nothing that hangs can take the agent with it.
 
+mod block;
+mod child;
+mod erase;
 pub mod fake;
-mod inspect;
+pub mod gate;
+mod look;
+mod network;
+mod nvidia;
+mod processes;
+mod steps;
+mod storage;
 mod sysfs;
 #[cfg(test)]
 mod tests;
-mod users;
 
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::PathBuf;
-use std::process::Stdio;
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
 
-use laneyard_agent::Error;
-use laneyard_api::agent::{EntryId, HostEntry, HostItem, HostOutcome, HostWant};
-use laneyard_api::{Generation, HostFacts, Number, PciId};
-use tokio::process::Command;
-use tokio::sync::Mutex;
-use tokio::task::{JoinHandle, spawn_blocking};
-use tokio::time::{Instant, timeout};
+use laneyard_agent::{DirectorUrl, Error};
+use laneyard_api::agent::{EntryId, HostEntry};
+use laneyard_api::{Gate, HostFacts, HotplugPort, Number, PciId};
+use laneyard_core::agent::host::Setback;
 
-use self::inspect::Next;
-use self::users::Usage;
-use crate::{Backend, Config};
+use self::child::Tools;
+use self::processes::Processes;
+use crate::config::{Hooks, Service};
+use crate::{Backend, Config, Sight, Signal, Step, StepResult};
 
-/// How long hot-plug gets to finish by itself before what is missing counts as missing.
-const GRACE: Duration = Duration::from_secs(5);
-/// How long a write may take before the director is told what is being waited for.
-const WRITE_TIMEOUT: Duration = Duration::from_secs(5);
-/// How stale the list of users may be when it only ranks devices for a resize.
-const USAGE_LIFE: Duration = Duration::from_secs(2);
 /// QEMU's test device, the stand-in for a GPU, for which Linux has no driver.
 const STAND_IN: PciId = PciId { vendor: 0x1b36, device: 0x0005 };
 
-pub(crate) struct Linux {
+pub(crate) struct Linux(Arc<Host>);
+
+struct Host {
     root: PathBuf,
     facts: HostFacts,
     driverless: Vec<PciId>,
-    grace: Duration,
-    work: Mutex<BTreeMap<EntryId, Work>>,
-    usage: Mutex<Option<(Instant, Arc<Usage>)>>,
+    hooks: Hooks,
+    services: Vec<Service>,
+    director: DirectorUrl,
+    tools: Tools,
+    /// The disks that are open exclusively for each entry, to keep mounts, swap and md off them.
+    held: Mutex<BTreeMap<EntryId, BTreeMap<PathBuf, File>>>,
+    recent: Mutex<Option<(Instant, Arc<Processes>)>>,
 }
 
-struct Work {
-    generation: Generation,
-    since: Instant,
-    write: Option<(&'static str, JoinHandle<Result<(), String>>)>,
+fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
+    shared.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Linux {
     pub(crate) fn new(config: &Config) -> Result<Self, Error> {
         let root = config.root.clone().unwrap_or_else(|| "/".into());
-        let functions =
-            sysfs::functions(&root).map_err(|cause| Error::File { path: root.clone(), cause })?;
-        let ports: Vec<_> = functions.iter().filter_map(sysfs::Function::hotplug_port).collect();
+        let unusable = |cause| Error::File { path: root.clone(), cause };
+        let root = root.canonicalize().map_err(|error| unusable(error.to_string()))?;
+        let functions = sysfs::functions(&root).map_err(unusable)?;
+        let (gate, gated) = gate::status(&root, &functions);
+        let describe = |function: &sysfs::Function| {
+            let port = HotplugPort {
+                gated: gated.iter().any(|it| function.path.starts_with(it)),
+                ..function.hotplug_port()?
+            };
+            let (slot, address, gated) = (port.slot, port.address.clone(), port.gated);
+            let unmeasured = HotplugPort { slot, address, gated, ..HotplugPort::default() };
+            Some(if config.check_windows == Some(false) { unmeasured } else { port })
+        };
+        let ports: Vec<_> = functions.iter().filter_map(describe).collect();
         let is_unique = |slot| ports.iter().filter(|port| port.slot == slot).count() == 1;
         let can_find_devices = ports.iter().any(|port| is_unique(port.slot));
         if !can_find_devices {
@@ -64,102 +78,81 @@ impl Linux {
                 "no hot-plug port has a slot number of its own, or only root can read it"
             );
         }
+        if gate != Gate::Armed {
+            tracing::warn!(
+                "the gate is not armed; `laneyard hosts check {}` says what that risks",
+                config.name
+            );
+        }
+        let tools = Tools::new(&root, config.tools.as_deref());
         let facts = HostFacts {
             labels: config.labels.clone().unwrap_or_default(),
             kernel: sysfs::text(root.join("proc/sys/kernel/osrelease")),
             hot_plug: config.hot_plug.unwrap_or(can_find_devices),
             max_devices: config.max_devices.map(Number::get),
             ports,
+            gate,
+            can_erase: tools.has("nvme") && tools.has("dd"),
         };
-        let driverless = [&config.driverless[..], &[STAND_IN]].concat();
-        Ok(Self {
+        Ok(Self(Arc::new(Host {
             root,
             facts,
-            driverless,
-            grace: GRACE,
-            work: Mutex::default(),
-            usage: Mutex::default(),
-        })
+            driverless: [&config.driverless[..], &[STAND_IN]].concat(),
+            hooks: config.hooks.clone().unwrap_or_default(),
+            services: config.services.clone(),
+            director: config.director.clone(),
+            tools,
+            held: Mutex::default(),
+            recent: Mutex::default(),
+        })))
     }
 
-    async fn recent_usage(&self) -> Arc<Usage> {
-        let mut usage = self.usage.lock().await;
-        if let Some((_, recent)) = usage.as_ref().filter(|(read, _)| read.elapsed() < USAGE_LIFE) {
-            return Arc::clone(recent);
-        }
-        let root = self.root.clone();
-        let fresh = Arc::new(spawn_blocking(move || Usage::read(&root)).await.unwrap_or_default());
-        Arc::clone(&usage.insert((Instant::now(), fresh)).1)
-    }
-
-    async fn inspect(&self, entry: &HostEntry, overdue: bool) -> Next {
-        let (root, HostItem::Device(item)) = (self.root.clone(), entry.item.clone());
-        let next = match entry.want {
-            HostWant::Use => {
-                let (needs_driver, usage) =
-                    (!self.driverless.contains(&item.pci_id), self.recent_usage().await);
-                spawn_blocking(move || {
-                    inspect::for_use(&root, &item, needs_driver, overdue, &usage)
-                })
-            }
-            HostWant::Release => spawn_blocking(move || inspect::for_release(&root, &item)),
-        };
-        next.await.unwrap_or_else(|error| Next::Report(HostOutcome::Failed(error.to_string())))
-    }
-
-    async fn advance(&self, entry: &HostEntry, work: &mut Work) -> HostOutcome {
-        // Whatever the entry wants now, nothing is said of it while an earlier write may yet act.
-        if let Some((doing, write)) = &mut work.write {
-            let Ok(result) = timeout(WRITE_TIMEOUT, write).await else {
-                return HostOutcome::Waiting(format!("the kernel, which is slow to {doing}"));
-            };
-            let doing = *doing;
-            (work.write, work.since) = (None, Instant::now());
-            if let Err(why) = result.map_err(|error| error.to_string()).flatten() {
-                return HostOutcome::Waiting(format!("the kernel to {doing}, which failed: {why}"));
-            }
-        }
-        match self.inspect(entry, work.since.elapsed() >= self.grace).await {
-            Next::Report(outcome) => outcome,
-            Next::Write { files, held, doing } => {
-                work.write = Some((doing, tokio::spawn(write_ones(files, held))));
-                HostOutcome::Waiting(format!("the kernel to {doing}"))
-            }
-        }
-    }
-}
-
-async fn write_ones(files: Vec<PathBuf>, _held: Vec<File>) -> Result<(), String> {
-    let mut shell = Command::new("/bin/sh");
-    shell.args(["-c", r#"for file; do echo 1 > "$file" || exit; done"#, "sh"]).args(files);
-    match shell.stdin(Stdio::null()).output().await.map_err(|error| error.to_string())? {
-        output if output.status.success() => Ok(()),
-        output => Err(String::from_utf8_lossy(&output.stderr).trim().to_owned()),
+    /// Not on the runtime's pool, which would wait for a hung thread before the process could end.
+    async fn apart<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Host) -> T + Send + 'static,
+    ) -> Result<T, String> {
+        let (host, (done, result)) = (Arc::clone(&self.0), tokio::sync::oneshot::channel());
+        let thread = std::thread::Builder::new().spawn(move || drop(done.send(work(&host))));
+        thread.map_err(|error| format!("the agent cannot start a thread: {error}"))?;
+        result.await.map_err(|_| "the agent has found a fault in itself".to_owned())
     }
 }
 
 impl Backend for Linux {
     fn facts(&self) -> HostFacts {
-        self.facts.clone()
+        self.0.facts.clone()
     }
 
     fn boot_id(&self) -> Option<String> {
-        sysfs::text(self.root.join("proc/sys/kernel/random/boot_id"))
+        sysfs::text(self.0.root.join("proc/sys/kernel/random/boot_id"))
     }
 
-    async fn converge(&self, entry: &HostEntry) -> HostOutcome {
-        let mut work = Work { generation: entry.generation, since: Instant::now(), write: None };
-        if let Some(earlier) = self.work.lock().await.remove(&entry.id) {
-            work = if earlier.generation == entry.generation {
-                earlier
-            } else {
-                Work { write: earlier.write, ..work }
-            };
+    async fn look(&self, entry: &HostEntry) -> Sight {
+        let entry = entry.clone();
+        self.apart(move |host| host.look(&entry)).await.flatten().unwrap_or_else(Sight::Unknown)
+    }
+
+    async fn perform(&self, entry: &HostEntry, step: Step) -> StepResult {
+        let entry = entry.clone();
+        self.apart(move |host| host.perform(&entry, step)).await.map_err(Setback::Unable).flatten()
+    }
+
+    fn forget(&self, entry: &EntryId) {
+        // Closing a disk can wait on it.
+        let disks = lock(&self.0.held).remove(entry);
+        drop(disks.map(|disks| std::thread::Builder::new().spawn(|| drop(disks))));
+    }
+
+    async fn signal(&self, service: &str, signal: Signal) -> Result<(), String> {
+        let name = service.to_owned();
+        self.apart(move |host| host.signal(&name, signal)).await.flatten()
+    }
+
+    async fn survey(&self) -> Vec<(u16, PciId)> {
+        if self.0.facts.gate == Gate::Missing {
+            return Vec::new();
         }
-        let outcome = self.advance(entry, &mut work).await;
-        if outcome != HostOutcome::Released {
-            self.work.lock().await.insert(entry.id.clone(), work);
-        }
-        outcome
+        self.apart(Host::survey).await.unwrap_or_default()
     }
 }

@@ -1,10 +1,20 @@
 //! Reading the PCI tree and what drivers have made of it. Nothing here writes.
 
 use std::fs;
+use std::io::Read;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use laneyard_api::{ByteSize, HotplugPort, PciId};
-use laneyard_topology::{Address, bridge_windows, placed_bars, slot_capabilities};
+use laneyard_api::{Bar, Hop, HotplugPort, PciId};
+use laneyard_topology::{Address, bridge_windows, placed_bars, slot_capabilities, unplaced_bars};
+
+use super::processes::Identity;
+use super::storage::with_partitions;
+
+const NVIDIA_MAJOR: u32 = 195;
+/// How long a controller gets to list its namespaces.
+const NAMESPACE_SCAN: Duration = Duration::from_secs(5);
 
 /// An attribute without its padding. One that cannot be read is absent.
 pub(super) fn text(path: impl AsRef<Path>) -> Option<String> {
@@ -61,8 +71,87 @@ impl Function {
         link_name(self.path.join("driver"))
     }
 
-    pub(super) fn bars(&self) -> Vec<ByteSize> {
+    pub(super) fn is_gated(&self) -> bool {
+        self.driver().or_else(|| self.text("driver_override")).as_deref() == Some("pci-stub")
+    }
+
+    pub(super) fn is_bridge(&self) -> bool {
+        self.path.join("secondary_bus_number").exists()
+    }
+
+    pub(super) fn is_virtual(&self) -> bool {
+        self.path.join("physfn").exists()
+    }
+
+    /// sysfs gives a device a new inode each time that it is found. 0 once it has gone.
+    pub(super) fn arrival(&self) -> u64 {
+        self.path.metadata().map_or(0, |found| found.ino())
+    }
+
+    /// The standard header, which anyone may read.
+    fn header(&self) -> Vec<u8> {
+        let mut header = Vec::new();
+        let _ = fs::File::open(self.path.join("config"))
+            .and_then(|file| file.take(64).read_to_end(&mut header));
+        header
+    }
+
+    pub(super) fn bars(&self) -> Vec<Bar> {
         placed_bars(&self.text("resource").unwrap_or_default())
+    }
+
+    pub(super) fn unplaced_bars(&self, log: &str) -> Vec<Option<Bar>> {
+        unplaced_bars(self.address, &self.text("resource").unwrap_or_default(), &self.header(), log)
+    }
+
+    pub(super) fn breakage(&self) -> Option<String> {
+        if self.header().starts_with(&[0xff; 4]) {
+            return Some("it has fallen off the bus".to_owned());
+        }
+        (self.nvme()?.state? == "dead").then(|| "its controller is dead".to_owned())
+    }
+
+    /// The links from the processor down to it. Bridges alternate: a port, then what it is cabled to.
+    pub(super) fn hops(&self) -> Vec<Hop> {
+        let is_function = |path: &&Path| {
+            path.file_name().and_then(|it| it.to_str()?.parse::<Address>().ok()).is_some()
+        };
+        let chain: Vec<_> = self.path.ancestors().take_while(is_function).collect();
+        // A link that is down, or only emulated, gives 0 or 255.
+        let width = |end: &Path, name| {
+            text(end.join(name))?.parse().ok().filter(|lanes| (1..=32).contains(lanes))
+        };
+        let hop = |[lower, upper]: &[&Path; 2]| {
+            let counters = ["aer_dev_correctable", "aer_dev_nonfatal", "aer_dev_fatal"];
+            let totals = [upper, lower]
+                .into_iter()
+                .flat_map(|end| counters.map(|name| text(end.join(name))));
+            let totals = totals.filter_map(|it| {
+                it?.lines().find(|it| it.starts_with("TOTAL_"))?.rsplit(' ').next()?.parse().ok()
+            });
+            Hop {
+                name: upper.file_name().unwrap_or_default().to_string_lossy().into_owned(),
+                lanes: width(lower, "current_link_width"),
+                ends: [upper, lower].map(|end| width(end, "max_link_width")),
+                errors: totals.reduce(u64::saturating_add),
+            }
+        };
+        chain.as_chunks().0.iter().rev().map(hop).collect()
+    }
+
+    /// Its place among the devices of its model on a card with its own switch. That switch's ports
+    /// are counted rather than the devices, since a neighbour may have been removed.
+    pub(super) fn place_below(&self, port: &Self, all: &[Self]) -> usize {
+        let is_leaf = |it: &&Self| !all.iter().any(|other| other.is_below(it) && other.is_bridge());
+        let leaves = all.iter().filter(|it| it.is_below(port) && it.is_bridge()).filter(is_leaf);
+        let before = leaves.take_while(|leaf| !self.is_below(leaf));
+        before
+            .filter(|leaf| {
+                all.iter()
+                    .find(|it| it.is_below(leaf))
+                    .is_none_or(|it| it.pci_id() == self.pci_id())
+            })
+            .count()
     }
 
     pub(super) fn is_below(&self, bridge: &Self) -> bool {
@@ -78,16 +167,18 @@ impl Function {
         let slot = slot_capabilities(&fs::read(self.path.join("config")).ok()?)
             .filter(|it| it.hot_plug)?;
         let subordinate = self.text("subordinate_bus_number").and_then(|it| it.parse::<u16>().ok());
-        let [window_bytes, prefetchable_window_bytes] =
-            bridge_windows(&self.text("resource").unwrap_or_default());
+        let [ordinary, prefetchable] = bridge_windows(&self.text("resource").unwrap_or_default());
         Some(HotplugPort {
             slot: slot.number,
             address: self.address.to_string(),
             bus_numbers: subordinate
                 .and_then(|last| last.checked_sub(secondary))
                 .map(|more| more + 1),
-            window_bytes,
-            prefetchable_window_bytes,
+            window_bytes: ordinary.map(|(_, size)| size),
+            prefetchable_window_bytes: prefetchable.map(|(_, size)| size),
+            window_start: ordinary.map(|(start, _)| start),
+            prefetchable_window_start: prefetchable.map(|(start, _)| start),
+            gated: false,
         })
     }
 
@@ -102,20 +193,11 @@ impl Function {
         let folder = self.path.join("nvme").join(&controller);
         Some(Nvme {
             serial: text(folder.join("serial")),
-            is_live: text(folder.join("state")).as_deref() == Some("live"),
+            state: text(folder.join("state")),
             disks: names(&folder).iter().filter_map(|name| disk_of(name)).collect(),
             controller,
+            folder,
         })
-    }
-
-    pub(super) fn interfaces(&self) -> Vec<(String, bool)> {
-        const IFF_UP: u32 = 1;
-        let with_state = |name: String| {
-            let flags = self.text(&format!("net/{name}/flags"));
-            let flags = flags.and_then(|it| u32::from_str_radix(it.strip_prefix("0x")?, 16).ok());
-            (name, flags.is_none_or(|flags| flags & IFF_UP != 0))
-        };
-        names(self.path.join("net")).into_iter().map(with_state).collect()
     }
 
     /// A line of what NVIDIA's driver says about this GPU.
@@ -128,29 +210,114 @@ impl Function {
         (!value.contains('?')).then(|| value.to_owned())
     }
 
-    /// Its character devices, as paths under `/dev`, the one that users want first.
-    pub(super) fn character_devices(&self, root: &Path) -> Vec<String> {
-        let nvidia = self.nvidia(root, "Device Minor").map(|minor| format!("nvidia{minor}"));
-        let drm = names(self.path.join("drm")).into_iter().rev().map(|name| format!("dri/{name}"));
-        let verbs = names(self.path.join("infiniband_verbs"))
-            .into_iter()
-            .map(|it| format!("infiniband/{it}"));
-        let group = link_name(self.path.join("iommu_group")).map(|group| format!("vfio/{group}"));
-        let vfio = group.filter(|_| self.driver().as_deref() == Some("vfio-pci"));
-        let nvme = self.nvme().into_iter().flat_map(|nvme| {
-            let generic = nvme.disks.iter().map(|disk| disk.replacen("nvme", "ng", 1));
-            [nvme.controller].into_iter().chain(generic.collect::<Vec<_>>())
+    /// Every node through which it can be used, the one that users want first.
+    pub(super) fn nodes(&self, root: &Path) -> Vec<Node> {
+        let node = |name: String, folder: PathBuf, kind: fn(u32, u32) -> Identity| {
+            let number = text(folder.join("dev"));
+            let number = number.and_then(|it| {
+                Some(kind(it.split_once(':')?.0.parse().ok()?, it.split_once(':')?.1.parse().ok()?))
+            });
+            Node { name, number }
+        };
+        let minor = self.nvidia(root, "Device Minor").and_then(|minor| minor.parse().ok());
+        let nvidia = minor.map(|minor| Node {
+            name: format!("nvidia{minor}"),
+            number: Some(Identity::Character(NVIDIA_MAJOR, minor)),
         });
-        nvidia.into_iter().chain(drm).chain(verbs).chain(vfio).chain(nvme).collect()
+        let mut nodes = Vec::from_iter(nvidia);
+        let classes = [
+            ("drm", "dri/"),
+            ("accel", "accel/"),
+            ("infiniband_verbs", "infiniband/"),
+            ("uio", ""),
+            ("vfio-dev", "vfio/devices/"),
+            ("nvme", ""),
+        ];
+        for (class, place) in classes {
+            let found = names(self.path.join(class))
+                .into_iter()
+                .rev()
+                .filter(|name| !name.starts_with("controlD"));
+            nodes.extend(found.map(|name| {
+                node(
+                    format!("{place}{name}"),
+                    self.path.join(class).join(name),
+                    Identity::Character,
+                )
+            }));
+        }
+        if let Some(group) = link_name(self.path.join("iommu_group"))
+            .filter(|_| self.driver().as_deref() == Some("vfio-pci"))
+        {
+            nodes.push(node(
+                format!("vfio/{group}"),
+                root.join("sys/class/vfio").join(group),
+                Identity::Character,
+            ));
+        }
+        for disk in self.nvme().into_iter().flat_map(|nvme| nvme.disks) {
+            let generic = disk.replacen("nvme", "ng", 1);
+            nodes.push(node(
+                generic.clone(),
+                root.join("sys/class/nvme-generic").join(generic),
+                Identity::Character,
+            ));
+            let blocks = with_partitions(root, &disk).into_iter();
+            nodes.extend(blocks.map(|name| {
+                node(name.clone(), root.join("sys/class/block").join(name), Identity::Block)
+            }));
+        }
+        nodes
     }
+
+    /// The processes with memory on an AMD GPU. ROCm's may have closed its own node.
+    pub(super) fn amd_users(&self, root: &Path) -> Vec<u32> {
+        let kfd = root.join("sys/class/kfd/kfd");
+        let minor = names(self.path.join("drm"))
+            .into_iter()
+            .find_map(|name| Some(name.strip_prefix("renderD")?.to_owned()));
+        let Some(line) = minor.map(|minor| format!("drm_render_minor {minor}")) else {
+            return Vec::new();
+        };
+        let nodes = names(kfd.join("topology/nodes"))
+            .into_iter()
+            .map(|node| kfd.join("topology/nodes").join(node));
+        let mut ours = nodes.filter(|node| {
+            text(node.join("properties")).is_some_and(|it| it.lines().any(|it| it == line))
+        });
+        let Some(gpu) = ours.find_map(|node| text(node.join("gpu_id"))) else { return Vec::new() };
+        let has_memory = |pid: &String| {
+            text(kfd.join(format!("proc/{pid}/vram_{gpu}"))).is_some_and(|bytes| bytes != "0")
+        };
+        names(kfd.join("proc"))
+            .into_iter()
+            .filter(has_memory)
+            .filter_map(|pid| pid.parse().ok())
+            .collect()
+    }
+}
+
+pub(super) struct Node {
+    /// Its path under `/dev`.
+    pub(super) name: String,
+    pub(super) number: Option<Identity>,
 }
 
 pub(super) struct Nvme {
     pub(super) controller: String,
+    folder: PathBuf,
     pub(super) serial: Option<String>,
-    pub(super) is_live: bool,
+    pub(super) state: Option<String>,
     /// Their numbers need not be the controller's.
     pub(super) disks: Vec<String>,
+}
+
+impl Nvme {
+    /// sysfs dates a folder from when it was first looked at, which is no earlier than its making.
+    pub(super) fn has_had_time(&self) -> bool {
+        let seen = self.folder.metadata().and_then(|folder| folder.modified());
+        seen.is_ok_and(|seen| seen.elapsed().is_ok_and(|age| age >= NAMESPACE_SCAN))
+    }
 }
 
 /// With multipath, a controller lists a hidden path, `nvme0c1n2`, to the disk `nvme0n2`.

@@ -1,7 +1,14 @@
-use std::fs;
+//! The Linux back end under the real state machine, over a fake sysfs and fake tools.
 
-use laneyard_api::agent::DeviceItem;
-use laneyard_api::{ByteSize, Kind, document};
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::time::Duration;
+
+use laneyard_api::agent::{
+    Cleaning, DeviceItem, HostDesired, HostItem, HostOutcome, HostWant, Stamp,
+};
+use laneyard_api::{Bar, ByteSize, DeviceId, Generation, Kind, TermId, document};
+use laneyard_core::agent::host::{Action, Input, Ledger, Machine};
 use tempfile::TempDir;
 
 use super::fake::{FakeKernel, write};
@@ -9,140 +16,471 @@ use super::*;
 
 const GPU: (u16, u16) = (0x10de, 0x2331);
 const DRIVE: (u16, u16) = (0x144d, 0xa826);
+const NIC: (u16, u16) = (0x15b3, 0x1021);
+const GIB: u64 = 1 << 30;
 
-fn host() -> (TempDir, FakeKernel, Linux) {
-    let folder = tempfile::tempdir().unwrap();
-    let kernel = FakeKernel::new(folder.path().to_owned(), &[1, 2]).unwrap();
-    let linux = agent_on(&kernel);
-    (folder, kernel, linux)
+struct Bench {
+    kernel: FakeKernel,
+    linux: Arc<Linux>,
+    machine: Machine,
+    item: DeviceItem,
+    generation: u64,
+    now: Duration,
+    _folder: TempDir,
 }
 
-fn agent_on(kernel: &FakeKernel) -> Linux {
-    let config = format!("{{name: h, director: 'https://d', root: {:?}}}", kernel.root);
-    Linux {
-        grace: Duration::ZERO,
-        ..Linux::new(&document::read(config.as_bytes()).unwrap()).unwrap()
+fn agent_on(kernel: &FakeKernel, more: &str) -> Linux {
+    let (root, tools) = (&kernel.root, kernel.root.join("tools"));
+    let config = format!(
+        "{{name: h, director: 'https://127.0.0.1', root: {root:?}, tools: {tools:?}, {more}}}"
+    );
+    Linux::new(&document::read(config.as_bytes()).unwrap()).unwrap()
+}
+
+impl Bench {
+    /// For a device of this model under slot 2, which is not there yet.
+    fn empty((vendor, device): (u16, u16), config: &str) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let kernel = FakeKernel::new(folder.path().to_owned(), &[1, 2]).unwrap();
+        let kind = [(GPU, Kind::Gpu), (DRIVE, Kind::Nvme), (NIC, Kind::Nic)]
+            .iter()
+            .find(|it| it.0.1 == device)
+            .unwrap()
+            .1;
+        let item = DeviceItem {
+            kind,
+            pci_id: PciId { vendor, device },
+            serial: (kind == Kind::Nvme).then(|| "S1".into()),
+            uuid: None,
+            slot: Some(2),
+            index: 0,
+            shares_port: false,
+            bars: vec![Bar { size: ByteSize(GIB), prefetchable: true }],
+        };
+        let (linux, machine) =
+            (Arc::new(agent_on(&kernel, config)), Machine::new(Ledger::default(), crate::PATIENCE));
+        Self { kernel, linux, machine, item, generation: 0, now: Duration::ZERO, _folder: folder }
     }
-}
 
-fn entry(want: HostWant, (vendor, device): (u16, u16), serial: Option<&str>) -> HostEntry {
-    let kind = if serial.is_some() { Kind::Nvme } else { Kind::Gpu };
-    let (pci_id, serial, bars) =
-        (PciId { vendor, device }, serial.map(Into::into), vec![ByteSize(1 << 30)]);
-    HostEntry {
-        id: laneyard_api::DeviceId { kind, number: 1 }.into(),
-        generation: Generation(want as u64),
-        want,
-        needs: Vec::new(),
-        item: HostItem::Device(DeviceItem { kind, pci_id, serial, slot: Some(2), index: 0, bars }),
+    fn with(model: (u16, u16), config: &str) -> Self {
+        let bench = Self::empty(model, config);
+        bench.kernel.enumerate(2, model, &[GIB]).unwrap();
+        match model {
+            GPU => bench.kernel.start_gpu(2),
+            DRIVE => bench.kernel.start_drive(2, "S1"),
+            _ => bench.kernel.bind_driver(2, "mlx5_core"),
+        }
+        .unwrap();
+        bench
     }
-}
 
-async fn said(linux: &Linux, entry: &HostEntry) -> String {
-    format!("{:?}", linux.converge(entry).await)
+    fn entry(&self, want: HostWant) -> HostEntry {
+        let id = DeviceId { kind: self.item.kind, number: 1 }.into();
+        HostEntry {
+            id,
+            generation: Generation(self.generation),
+            want,
+            needs: Vec::new(),
+            item: HostItem::Device(self.item.clone()),
+        }
+    }
+
+    /// Runs until the agent has something to say other than that it waits. Its clock is ours.
+    async fn order(&mut self, want: HostWant) -> HostOutcome {
+        self.generation += 1;
+        let stamp = Stamp { term: TermId(0), generation: Generation(self.generation) };
+        self.machine.accept(HostDesired { stamp, entries: vec![self.entry(want)] }).unwrap();
+        for _ in 0..1000 {
+            let mut actions = self.machine.actions(self.now);
+            actions.retain(|it| !matches!(it, Action::Save(_) | Action::Survey));
+            let outcome = self.machine.report().answers.pop_first().map(|(_, it)| it.outcome);
+            match outcome.filter(|it| !matches!(it, HostOutcome::Waiting(_))) {
+                _ if !actions.is_empty() => {}
+                Some(outcome) => return outcome,
+                None => {
+                    self.now =
+                        self.machine.next_wake().unwrap().max(self.now + Duration::from_secs(1))
+                }
+            }
+            for action in actions {
+                let input: Input = crate::carry_out(Arc::clone(&self.linux), action).await.unwrap();
+                self.machine.handle(input, self.now);
+                self.kernel.unbind_if_asked(2).unwrap();
+                if self.kernel.is_asked_to_remove(2) {
+                    self.kernel.remove(2).unwrap();
+                }
+            }
+        }
+        panic!("it never has anything to say: {:?}", self.machine.report());
+    }
+
+    async fn says(&mut self, want: HostWant, expected: &str) {
+        let said = format!("{:?}", self.order(want).await);
+        assert!(said.contains(expected), "`{said}` does not say `{expected}`");
+    }
+
+    fn put(&self, path: &str, content: &str) {
+        write(self.kernel.root.join(path), content).unwrap();
+    }
+
+    fn take_away(&self, path: &str) {
+        let path = self.kernel.root.join(path);
+        fs::remove_dir_all(&path).or_else(|_| fs::remove_file(&path)).unwrap();
+    }
+
+    /// Process 4194305 opens a node under a name of its own, as in a container.
+    fn open(&self, command: &str, node: &str) {
+        self.put("proc/4194305/comm", command);
+        let (folder, alias) =
+            (self.kernel.root.join("proc/4194305/fd"), self.kernel.root.join("proc/4194305/alias"));
+        fs::create_dir(&folder).unwrap();
+        fs::hard_link(self.kernel.root.join("dev").join(node), &alias).unwrap();
+        symlink(alias, folder.join("3")).unwrap();
+    }
+
+    /// What the tools have been asked since the last call, but for queries.
+    fn log(&self) -> Vec<String> {
+        let file = self.kernel.root.join("tools/log");
+        let log = fs::read_to_string(&file).unwrap_or_default();
+        fs::write(file, "").unwrap();
+        let is_a_change = |line: &&str| {
+            !["--query", "--raw-binary", "list-ns"].iter().any(|it| line.contains(it))
+        };
+        log.lines().filter(is_a_change).map(|line| line.replace("0000:02:00.0", "GPU")).collect()
+    }
 }
 
 #[tokio::test]
 async fn a_gpu_is_ready_only_with_its_bars_and_driver_and_never_mistaken_for_the_hosts_own() {
-    let (_folder, kernel, linux) = host();
-    let wanted = entry(HostWant::Use, GPU, None);
-    kernel.enumerate(1, GPU, &[1 << 30]).unwrap();
-    kernel.bind_driver(1, "nvidia").unwrap();
-    assert_eq!(said(&linux, &wanted).await, r#"Waiting("the kernel to find it")"#);
+    let mut bench = Bench::empty(GPU, "");
+    let kernel = bench.kernel.clone();
+    kernel.enumerate(1, GPU, &[GIB]).unwrap();
+    kernel.start_gpu(1).unwrap();
+    bench.says(HostWant::Use, "waited 60 s for the kernel to find it").await;
+    assert_eq!([2, 1].map(|slot| fs::read(kernel.rescan_file(slot)).unwrap()), [&b"1\n"[..], b""]);
 
     kernel.enumerate(2, GPU, &[1 << 24]).unwrap();
-    assert!(said(&linux, &wanted).await.contains("no room at 0000:02:00.0 for its 1 GiB BAR"));
-    assert_eq!(fs::read(kernel.rescan_file(2)).unwrap(), b"1\n");
-    assert_eq!(fs::read(kernel.rescan_file(1)).unwrap(), b"");
-
+    bench
+        .says(HostWant::Use, "no room at 0000:02:00.0 for its 1 GiB BAR, and shrank it to 16 MiB")
+        .await;
     kernel.remove(2).unwrap();
-    kernel.enumerate(2, GPU, &[1 << 24, 2 << 30]).unwrap();
-    assert!(said(&linux, &wanted).await.starts_with(r#"Waiting("a driver"#));
+    kernel.enumerate(2, GPU, &[1 << 24, 2 * GIB]).unwrap();
+    bench.says(HostWant::Use, "waited 60 s for a driver").await;
 
-    kernel.bind_driver(2, "nvidia").unwrap();
-    let information = kernel.root.join("proc/driver/nvidia/gpus/0000:02:00.0/information");
-    write(information, "Model: \t\t NVIDIA H100\nGPU UUID: \t GPU-1234\nDevice Minor: \t 3\n")
-        .unwrap();
-    let HostOutcome::Ready(found) = linux.converge(&wanted).await else { panic!("not ready") };
+    kernel.start_gpu(2).unwrap();
+    bench.put("tools/refusal", "=uuid\nNo devices were found");
+    bench.says(HostWant::Use, "No devices were found").await;
+    bench.take_away("tools/refusal");
+    let HostOutcome::Ready(found) = bench.order(HostWant::Use).await else { panic!("not ready") };
     assert_eq!(
         (found.uuid.as_deref(), found.device_path.as_deref()),
-        (Some("GPU-1234"), Some("/dev/nvidia3"))
+        (Some("GPU-2"), Some("/dev/nvidia2"))
     );
+
+    write(kernel.device(2).join("config"), [0xff; 64]).unwrap();
+    bench.says(HostWant::Use, "Broken(\"it has fallen off the bus").await;
 }
 
 #[tokio::test]
-async fn a_drive_is_known_by_its_serial_and_named_by_its_multipath_disk() {
-    let (_folder, kernel, linux) = host();
-    kernel.enumerate(2, DRIVE, &[1 << 30]).unwrap();
-    kernel.start_drive(2, "S1").unwrap();
-    assert!(said(&linux, &entry(HostWant::Use, DRIVE, Some("S1"))).await.contains("/dev/nvme2n1"));
-    let other = linux.converge(&entry(HostWant::Use, DRIVE, Some("S2"))).await;
-    assert_eq!(other, HostOutcome::Stranger { serial: "S1".into() });
+async fn a_drive_is_known_by_its_serial_and_another_in_its_place_is_closed_and_not_erased() {
+    let mut bench = Bench::with(DRIVE, "");
+    bench.says(HostWant::Use, "/dev/nvme2n1").await;
+    bench.item.serial = Some("S2".into());
+    bench.says(HostWant::Use, "Stranger { serial: Some(\"S1\")").await;
+    assert!(!bench.kernel.device(2).join("driver").exists());
+
+    let mut bench = Bench::with(DRIVE, "");
+    bench.item.serial = Some("S2".into());
+    bench.says(HostWant::Clean, "Released(Some(Stranger").await;
+    assert_eq!(bench.log(), [""; 0]);
 }
 
 #[tokio::test]
-async fn a_drive_is_removed_only_once_nothing_uses_it() {
-    let (_folder, kernel, linux) = host();
-    let release = entry(HostWant::Release, DRIVE, Some("S1"));
-    kernel.enumerate(2, DRIVE, &[1 << 30]).unwrap();
-    kernel.start_drive(2, "S1").unwrap();
-
-    kernel.mount(&[2]).unwrap();
-    assert_eq!(said(&linux, &release).await, r#"Busy("/dev/nvme2n1 is mounted at /data")"#);
-    kernel.mount(&[]).unwrap();
-
-    let block = kernel.root.join("sys/class/block");
-    write(block.join("nvme2n1/nvme2n1p1/partition"), "1").unwrap();
-    write(block.join("nvme2n1p1/holders/md0"), "").unwrap();
-    assert_eq!(said(&linux, &release).await, r#"Busy("/dev/nvme2n1p1 is part of md0")"#);
-    fs::remove_dir_all(block.join("nvme2n1p1")).unwrap();
-
-    let process = kernel.root.join("proc/4194305");
-    write(process.join("comm"), "fio\n").unwrap();
-    fs::create_dir(process.join("fd")).unwrap();
-    std::os::unix::fs::symlink("/dev/ng2n1", process.join("fd/3")).unwrap();
-    assert_eq!(
-        said(&linux, &release).await,
-        r#"Busy("process 4194305 (fio) has /dev/ng2n1 open")"#
-    );
-    assert!(!kernel.is_asked_to_remove(2));
-    fs::remove_dir_all(process).unwrap();
-
-    // The second call waits for the first one's write, and finds the drive still there.
-    for _ in 0..2 {
-        assert_eq!(said(&linux, &release).await, r#"Waiting("the kernel to remove it")"#);
+async fn each_user_of_a_drive_is_named_and_nothing_is_touched_until_it_has_gone() {
+    let mut bench = Bench::with(DRIVE, "");
+    bench.put("sys/class/block/nvme2n1/nvme2n1p1/partition", "1");
+    bench.put("sys/class/block/dm-0/dm/name", "vg-scratch");
+    bench.put("proc/1/mountinfo", "");
+    fs::create_dir_all(bench.kernel.root.join("proc/77/ns")).unwrap();
+    symlink("mnt:[2]", bench.kernel.root.join("proc/77/ns/mnt")).unwrap();
+    for (path, content, expected) in [
+        (
+            "proc/1/mountinfo",
+            "30 1 259:2 / /my\\040data rw - xfs /dev/nvme2n1 rw",
+            "/dev/nvme2n1 is mounted at /my data",
+        ),
+        (
+            "proc/1/mountinfo",
+            "30 1 0:41 / /pool rw - btrfs /dev/nvme2n1p1 rw",
+            "/dev/nvme2n1p1 is mounted at /pool",
+        ),
+        (
+            "proc/77/mountinfo",
+            "30 1 259:2 / / rw - xfs /dev/x rw",
+            "mounted at / in the namespace of process 77",
+        ),
+        ("proc/swaps", "Filename Type\n/dev/nvme2n1p1 partition", "/dev/nvme2n1p1 is swap"),
+        ("sys/class/block/nvme2n1p1/holders/md0", "", "/dev/nvme2n1p1 is part of md0"),
+        ("sys/class/block/nvme2n1/holders/dm-0", "", "is part of dm-0 (vg-scratch)"),
+        ("sys/class/block/loop3/loop/backing_file", "/dev/nvme2n1", "backs /dev/loop3"),
+        (
+            "sys/kernel/config/nvmet/subsystems/nqn.x/namespaces/1/device_path",
+            "/dev/nvme2n1",
+            "is exported as nqn.x",
+        ),
+    ] {
+        bench.put(path, content);
+        bench.says(HostWant::Clean, expected).await;
+        bench.take_away(path);
     }
-    linux
-        .work
-        .lock()
-        .await
-        .first_entry()
-        .unwrap()
-        .get_mut()
-        .write
-        .take()
-        .unwrap()
-        .1
-        .await
-        .unwrap()
-        .unwrap();
-    assert!(kernel.is_asked_to_remove(2));
-    kernel.remove(2).unwrap();
-    assert_eq!(linux.converge(&release).await, HostOutcome::Released);
+    bench.open("fio", "ng2n1");
+    bench.says(HostWant::Clean, "Busy(\"process 4194305 (fio) has /dev/ng2n1 open").await;
+    assert!(bench.log().is_empty() && bench.kernel.root.join("dev/nvme2n1").exists());
+    bench.take_away("proc/4194305");
+    assert_eq!(bench.order(HostWant::Release).await, HostOutcome::Released(None));
+}
+
+#[tokio::test]
+async fn a_drained_drive_has_no_nodes_and_a_new_run_of_the_agent_gives_them_back() {
+    let mut bench = Bench::with(DRIVE, "");
+    let nodes = |bench: &Bench| {
+        ["nvme2n1", "ng2n1", "nvme92"].map(|it| bench.kernel.root.join("dev").join(it).exists())
+    };
+    assert_eq!(
+        (bench.order(HostWant::Drain).await, nodes(&bench)),
+        (HostOutcome::Drained, [false; 3])
+    );
+    bench.linux = Arc::new(agent_on(&bench.kernel, ""));
+    bench.says(HostWant::Use, "Ready").await;
+    assert_eq!(nodes(&bench), [true; 3]);
+}
+
+#[tokio::test]
+async fn the_boot_drive_and_the_agents_own_nic_are_vital() {
+    let mut bench = Bench::with(DRIVE, "");
+    bench.put("sys/class/block/nvme2n1/holders/md0", "");
+    bench.put("sys/class/block/md0/dev", "9:0");
+    bench.put("proc/1/mountinfo", "30 1 9:0 / / rw - ext4 /dev/root rw");
+    assert_eq!(
+        bench.order(HostWant::Clean).await,
+        HostOutcome::Vital("it holds the host's /".into())
+    );
+
+    // The director is on loopback, so `lo` stands for a bond over this NIC.
+    let mut bench = Bench::with(NIC, "");
+    write(bench.kernel.device(2).join("net/ens2/flags"), "0x1003").unwrap();
+    bench.says(HostWant::Release, "Busy(\"interface ens2 is up").await;
+    bench.put("sys/class/net/ens2/upper_lo", "");
+    bench.says(HostWant::Release, "Vital(\"the agent reaches the director through ens2").await;
+    fs::remove_dir_all(bench.kernel.device(2).join("net/ens2")).unwrap();
+    bench.says(HostWant::Release, "another network namespace").await;
+}
+
+#[tokio::test]
+async fn vfio_and_amd_users_are_named() {
+    let mut bench = Bench::empty(GPU, "");
+    bench.kernel.enumerate(2, GPU, &[GIB]).unwrap();
+    bench.kernel.bind_driver(2, "vfio-pci").unwrap();
+    symlink("../iommu_groups/14", bench.kernel.device(2).join("iommu_group")).unwrap();
+    bench.put("dev/vfio/14", "");
+    bench.open("qemu", "vfio/14");
+    bench.says(HostWant::Clean, "(qemu) has /dev/vfio/14 open").await;
+
+    let mut bench = Bench::empty(GPU, "");
+    bench.kernel.enumerate(2, GPU, &[GIB]).unwrap();
+    bench.kernel.bind_driver(2, "amdgpu").unwrap();
+    write(bench.kernel.device(2).join("drm/renderD129/dev"), "226:129").unwrap();
+    bench.put(
+        "sys/class/kfd/kfd/topology/nodes/3/properties",
+        "simd_count 1216\ndrm_render_minor 129",
+    );
+    bench.put("sys/class/kfd/kfd/topology/nodes/3/gpu_id", "555");
+    bench.put("sys/class/kfd/kfd/proc/88/vram_555", "4096");
+    bench.put("proc/88/comm", "train");
+    bench.says(HostWant::Clean, "process 88 (train) has memory on 0000:02:00.0").await;
+    bench.put("sys/class/kfd/kfd/proc/88/vram_555", "0");
+    bench.says(HostWant::Clean, "reset by the kernel").await;
+}
+
+#[tokio::test]
+async fn report_03_where_nvidias_tool_cannot_remove_sysfs_does_but_not_where_it_refuses() {
+    let mut bench = Bench::with(GPU, "");
+    bench.open("python", "nvidia2");
+    bench.says(HostWant::Release, "(python) has /dev/nvidia2 open").await;
+    assert_eq!(bench.log(), [""; 0]);
+    bench.take_away("proc/4194305");
+
+    bench.put("tools/refusal", " -r\nFailed to remove the GPU: In use by another client");
+    bench.says(HostWant::Release, "In use by another client").await;
+    assert_eq!(
+        bench.log(),
+        ["-m 1", "-r", "-m 0"].map(|it| format!("nvidia-smi drain -p GPU {it}"))
+    );
+    assert!(bench.kernel.has(2) && bench.kernel.root.join("dev/nvidia2").exists());
+
+    bench.put("tools/refusal", " -r\nFailed to remove the GPU: Not Supported");
+    assert_eq!(bench.order(HostWant::Release).await, HostOutcome::Released(None));
+    assert!(!bench.kernel.has(2));
+}
+
+#[tokio::test]
+async fn report_15_persistence_is_turned_off_and_put_back_on_failure_and_unknown_is_busy() {
+    let mut bench = Bench::with(GPU, "");
+    bench.put("tools/persistence", "[N/A]");
+    bench.says(HostWant::Clean, "Busy(\"its persistence mode is `[N/A]`").await;
+    assert_eq!(bench.log(), [""; 0]);
+
+    // This daemon does not let go when it is told to.
+    bench.put("tools/persistence", "Enabled");
+    bench.open("nvidia-persiste", "nvidia2");
+    bench.says(HostWant::Clean, "Busy(\"process 4194305 (nvidia-persiste)").await;
+    assert_eq!(
+        bench.log(),
+        ["-i GPU -pm 0", "drain -p GPU -m 1", "drain -p GPU -m 0", "-i GPU -pm 1"]
+            .map(|it| format!("nvidia-smi {it}"))
+    );
+
+    bench.take_away("proc/4194305");
+    bench.says(HostWant::Clean, "Done { method: \"reset by the kernel").await;
+}
+
+#[tokio::test]
+async fn hooks_get_the_device_and_a_listed_service_is_stopped_and_started() {
+    let folder = tempfile::tempdir().unwrap();
+    let log = folder.path().join("log").display().to_string();
+    let mut bench = Bench::with(GPU, "");
+    let process = bench.kernel.root.join("proc/4194305").display().to_string();
+    let config = format!(
+        "hooks: {{after_attach: 'echo up $LANEYARD_DEVICE $LANEYARD_UUID >>{log}', after_release: 'echo down >>{log}'}},
+         services: [{{name: metrics, process: a-long-exporter-name, stop: 'rm -r {process}; echo stop >>{log}',
+                     start: 'echo start $LANEYARD_SERVICE >>{log}'}}]"
+    );
+    bench.linux = Arc::new(agent_on(&bench.kernel, &config));
+    bench.open("a-long-exporter", "nvidia2");
+    bench.says(HostWant::Use, "in_use: false").await;
+    bench.says(HostWant::Release, "Released").await;
+    assert_eq!(fs::read_to_string(log).unwrap(), "up gpu-1 GPU-2\nstop\ndown\nstart metrics\n");
+}
+
+async fn cleaning(moods: &[(&str, &str)]) -> (Cleaning, Vec<String>) {
+    let mut bench = Bench::with(DRIVE, "");
+    moods.iter().for_each(|(name, content)| bench.put(&format!("tools/{name}"), content));
+    let HostOutcome::Released(Some(result)) = bench.order(HostWant::Clean).await else {
+        panic!("not released")
+    };
+    (result, bench.log())
+}
+
+#[tokio::test]
+async fn a_drive_is_sanitized_if_it_can_be_and_else_formatted_as_it_was_laid_out() {
+    let done = |method: &str| Cleaning::Done {
+        method: format!("{method}, checked by reading back 16 places"),
+        serial: Some("S1".into()),
+    };
+    assert_eq!(
+        cleaning(&[("sanitizes", "")]).await,
+        (done("sanitize (block erase)"), vec!["nvme sanitize --sanact=2".into()])
+    );
+    let format = "nvme format --namespace-id=1 --ses=1 --force --timeout=3600000 --lbaf=2 --ms=0 --pi=1 --pil=1";
+    assert_eq!(cleaning(&[]).await, (done("format with user data erase"), vec![format.into()]));
+}
+
+#[tokio::test]
+async fn report_20_an_erase_that_did_nothing_or_could_not_reach_everything_fails() {
+    for (moods, expected) in [
+        (&[("lies", "")][..], "16 of 16 marks written before it can still be read"),
+        (&[("lies", ""), ("sanitizes", "")], "after sanitize (block erase), 16 of 16"),
+        (&[("namespaces", "[   0]:0x1\n[   1]:0x2\n")], "namespace 2 is detached"),
+    ] {
+        let (result, _) = cleaning(moods).await;
+        assert!(matches!(&result, Cleaning::Failed(why) if why.contains(expected)), "{result:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_child_that_outlives_its_agent_keeps_the_entry_from_being_judged() {
+    let bench = Bench::with(GPU, "");
+    let entry = bench.entry(HostWant::Release);
+    let runner = bench.linux.0.tools.runner(Some(&entry.id)).unwrap();
+    assert_eq!(agent_on(&bench.kernel, "").look(&entry).await, Sight::Working);
+    let holder = runner.run(&mut runner.shell("readlink /proc/self/fd/0", [""; 0]), None).unwrap();
+    assert!(holder.ends_with(b"gpu-1.lock\n"), "the child has the lock too");
+
+    let killed = runner.run(&mut runner.shell("tail -f /dev/null", [""; 0]), Some(Duration::ZERO));
+    assert_eq!(killed, Err(Setback::Failed("it was killed after 0 s".into())));
+    drop(runner);
+    assert!(matches!(bench.linux.look(&entry).await, Sight::Present(_)));
 }
 
 #[tokio::test]
 async fn what_cannot_be_told_is_never_taken_for_released() {
-    let (_folder, kernel, linux) = host();
-    let release = entry(HostWant::Release, GPU, None);
-    kernel.enumerate(1, GPU, &[1 << 30]).unwrap();
-    assert_eq!(linux.converge(&release).await, HostOutcome::Released);
+    let mut bench = Bench::empty(GPU, "");
+    bench.kernel.enumerate(1, GPU, &[GIB]).unwrap();
+    assert_eq!(bench.order(HostWant::Release).await, HostOutcome::Released(None));
 
-    kernel.set_slot_number(1, 2).unwrap();
-    assert!(said(&linux, &release).await.contains("slot number 2, but 2 hot-plug ports"));
-    assert!(!kernel.is_asked_to_remove(1));
-    assert!(linux.facts.hot_plug && !agent_on(&kernel).facts.hot_plug);
+    bench.kernel.set_slot_number(1, 2).unwrap();
+    bench.says(HostWant::Release, "slot number 2, but 2 hot-plug ports").await;
+    assert!(!bench.kernel.is_asked_to_remove(1));
+    assert!(bench.linux.facts().hot_plug && !agent_on(&bench.kernel, "").facts().hot_plug);
+    bench.take_away("sys/bus");
+    bench.says(HostWant::Release, "cannot be read").await;
 
-    fs::remove_dir_all(kernel.root.join("sys/bus")).unwrap();
-    assert!(said(&linux, &release).await.contains("cannot be read"));
+    let mut bench = Bench::with(GPU, "");
+    bench.take_away("proc/1");
+    bench.says(HostWant::Release, "users cannot be looked for").await;
+}
+
+#[tokio::test]
+async fn a_narrow_link_and_its_errors_are_read_from_both_ends() {
+    let mut bench = Bench::with(GPU, "");
+    let device = bench.kernel.device(2);
+    for (file, content) in [
+        ("current_link_width", "4"),
+        ("max_link_width", "16"),
+        ("../max_link_width", "8"),
+        ("aer_dev_correctable", "RxErr 2\nTOTAL_ERR_COR 2"),
+        ("../aer_dev_nonfatal", "DLP 1\nTOTAL_ERR_NONFATAL 1"),
+    ] {
+        write(device.join(file), content).unwrap();
+    }
+    let HostOutcome::Ready(found) = bench.order(HostWant::Use).await else { panic!("not ready") };
+    assert_eq!(
+        (found.hops.len(), found.hops[0].shortfall(), found.hops[0].errors),
+        (1, Some((4, 8)), Some(3))
+    );
+}
+
+#[test]
+fn the_gate_is_installed_only_over_empty_ports_and_says_when_it_leaks() {
+    let bench = Bench::with(DRIVE, "");
+    let root = &bench.kernel.root;
+    assert!(
+        gate::install(root, &[1, 2])
+            .unwrap_err()
+            .contains("slot 2 holds 0000:02:00.0, which may be the host's own")
+    );
+    assert!(gate::install(root, &[9]).unwrap_err().contains("the slots are 1, 2"));
+    assert!(!root.join("etc").exists());
+
+    bench.put("etc/initramfs-tools/modules", "");
+    assert_eq!(gate::install(root, &[1]).unwrap().len(), 5);
+    assert!(
+        fs::read_to_string(root.join("etc/laneyard/gate.ports"))
+            .unwrap()
+            .ends_with("\n0000:00:01.0 1\n")
+    );
+    assert_eq!(agent_on(&bench.kernel, "").facts().gate, Gate::Missing);
+
+    for (file, content) in [("armed", ""), ("ports", "0000:00:01.0"), ("ahead", "pcieport\nnvme")] {
+        bench.put(&format!("run/laneyard-gate/{file}"), content);
+    }
+    bench.put("sys/bus/pci/drivers/pci-stub/new_id", "");
+    let facts = agent_on(&bench.kernel, "").facts();
+    assert_eq!(facts.gate, Gate::Leaky("nvme was loaded before its gate".into()));
+    assert_eq!(facts.ports.iter().map(|it| it.gated).collect::<Vec<_>>(), [true, false]);
+    assert_eq!(gate::uninstall(root).unwrap().len(), 3);
+    assert!(
+        root.join("usr/lib/laneyard/gate").exists(),
+        "the host's own devices need it until the restart"
+    );
 }

@@ -10,6 +10,8 @@ use laneyard_lab::{Process, Site, eventually};
 
 pub(crate) const STAND_IN: &str = "1B36:0005";
 pub(crate) const DRIVE: &str = "1B36:0010";
+/// The `uevent` files under the pooled ports.
+const POOLED: &str = "$(find /sys/devices/pci0000:00/0000:00:0[23].0 -path '*.0/uevent')";
 /// Where a guest finds the director. This address exists only inside QEMU.
 const DIRECTOR: &str = "192.0.2.100:7443";
 
@@ -44,22 +46,31 @@ pub(crate) fn build_initramfs(site: &Site) {
 }
 
 impl Guest {
-    /// Ports `dp0` and `dp1` are below a switch, and `rp1` is a root port.
+    /// Ports `dp0` and `dp1` are below a switch, and `rp1` is a root port. It has a drive of its own, and
+    /// a bay for another.
     pub(crate) fn boot(site: &Site, name: &'static str, hot_plug: HotPlug) -> Self {
         let (address, port) =
             site.login("url").trim_start_matches("https://").split_once(':').unwrap();
         let forward = format!("{} nc {address} {port}", files().join("root/bin/busybox").display());
+        std::fs::File::create(site.path(format!("{name}-state.img")))
+            .unwrap()
+            .set_len(16 << 20)
+            .unwrap();
         let acpi = if hot_plug == HotPlug::Acpi { "on" } else { "off" };
         // With this much memory and these address bits, the firmware gives each port 32 GiB.
         let machine = format!(
-            "-accel tcg -machine q35 -cpu max,phys-bits=46 -smp 1 -m 4G -nodefaults -display none -no-reboot
+            "-accel tcg -machine q35 -cpu max,phys-bits=46 -smp 1 -m 4G -nodefaults -display none
              -global ICH9-LPC.acpi-pci-hotplug-with-bridge-support={acpi}
              -serial file:{name}.log -serial unix:{name}.shell,server=on -qmp unix:{name}.qmp,server=on,wait=off
              -device pcie-root-port,id=rp0,bus=pcie.0,addr=2,chassis=1,slot=1 -device x3130-upstream,id=up0,bus=rp0
              -device xio3130-downstream,id=dp0,bus=up0,addr=0,chassis=2,slot=10
              -device xio3130-downstream,id=dp1,bus=up0,addr=1,chassis=2,slot=11
              -device pcie-root-port,id=rp1,bus=pcie.0,addr=3,chassis=1,slot=2
-             -device virtio-net-pci,netdev=n0,romfile=,bus=pcie.0,addr=9 -initrd initrd"
+             -device virtio-net-pci,netdev=n0,romfile=,bus=pcie.0,addr=9 -initrd initrd
+             -drive if=none,id=state,file={name}-state.img,format=raw -device virtio-blk-pci,drive=state,bus=pcie.0,addr=10
+             -blockdev null-co,node-name=own -device nvme,drive=own,serial=OWN1,bus=pcie.0,addr=11
+             -blockdev null-co,node-name=spare -device pcie-root-port,id=bay,bus=pcie.0,addr=12,chassis=1,slot=9
+             -qmp unix:{name}.own.qmp,server=on,wait=off"
         );
         let network = format!(
             "user,id=n0,restrict=on,ipv6=off,net=192.0.2.0/24,guestfwd=tcp:{DIRECTOR}-cmd:{forward}"
@@ -82,18 +93,51 @@ impl Guest {
 
     /// Waits for the boot to end, then enrols and starts the host agent.
     pub(crate) fn join(&mut self, site: &Site) {
-        self.read_output("booting");
-        self.sh("mkdir -p /etc/laneyard");
+        self.await_boot();
         let config = site.ok(&format!("hosts enrol {}", self.name));
         let config = config.replace(site.login("url"), &format!("https://{DIRECTOR}"));
         for line in config.lines() {
-            self.sh(&format!("echo '{line}' >>/etc/laneyard/host-agent.yaml"));
+            self.sh(&format!("echo '{line}' >>/state/agent.yaml"));
         }
+        self.sh("echo 'state_dir: /state/agent' >>/state/agent.yaml");
         self.start_agent();
     }
 
+    /// The agent does not start by itself. Call `await_boot` next.
+    pub(crate) fn reboot(&mut self) {
+        writeln!(self.shell.get_mut(), "sync; reboot -f").unwrap();
+    }
+
+    pub(crate) fn await_boot(&mut self) {
+        self.read_output("booting");
+    }
+
+    /// Puts a drive in its own bay, as a technician would.
+    pub(crate) fn fill_own_bay(&self, site: &Site) {
+        let mut qmp = UnixStream::connect(site.path(format!("{}.own.qmp", self.name))).unwrap();
+        let drive = r#"{"driver":"nvme","bus":"bay","drive":"spare","serial":"OWN2"}"#;
+        writeln!(
+            qmp,
+            r#"{{"execute":"qmp_capabilities"}}{{"execute":"device_add","arguments":{drive}}}"#
+        )
+        .unwrap();
+        let replies =
+            BufReader::new(qmp).lines().map(Result::unwrap).filter(|it| !it.contains("event"));
+        assert_eq!(replies.skip(1).take(2).filter(|it| it.contains("return")).count(), 2);
+    }
+
+    /// The serials of the drives that have their driver.
+    pub(crate) fn drives(&mut self) -> String {
+        self.sh("echo $(cat /sys/class/nvme/*/serial 2>/dev/null | sort)")
+    }
+
+    /// Of each pooled device, by PCI id.
+    pub(crate) fn drivers(&mut self) -> String {
+        self.sh(&format!("for it in {POOLED}; do echo $(sed -n 's/^PCI_ID=//p' $it) $(sed -n 's/^DRIVER=//p' $it); done | grep -e {STAND_IN} -e {DRIVE} | sort"))
+    }
+
     pub(crate) fn start_agent(&mut self) {
-        self.sh("laneyard host-agent >/dev/ttyS0 2>&1 &");
+        self.sh("laneyard host-agent --config /state/agent.yaml >/dev/ttyS0 2>&1 &");
     }
 
     #[track_caller]
@@ -121,7 +165,7 @@ impl Guest {
 
     /// The PCI device ids of the pooled devices that its kernel lists.
     pub(crate) fn pooled_devices(&mut self) -> Vec<String> {
-        let listing = self.sh("sed -n 's/^PCI_ID=//p' /sys/bus/pci/devices/*/uevent | sort");
+        let listing = self.sh(&format!("sed -n 's/^PCI_ID=//p' {POOLED} | sort"));
         listing.lines().filter(|id| [STAND_IN, DRIVE].contains(id)).map(str::to_owned).collect()
     }
 }

@@ -2,11 +2,21 @@
 # shellcheck shell=dash
 # The whole of a lab guest's user space: devices, a network, and a shell on the second serial port.
 /bin/busybox --install -s /bin
-mkdir -p /proc /sys /dev /tmp
+mkdir -p /proc /sys /dev /tmp /run /state /mnt
 mount -t proc proc /proc
 mount -t sysfs sysfs /sys
 mount -t devtmpfs devtmpfs /dev
-for module in /modules/*.ko; do insmod "$module"; done
+
+# One disk lasts through a reboot. Its `root` folder stands for a rebuilt initramfs.
+modprobe -a virtio_blk crc32c_generic ext4
+mount -t ext4 /dev/vda /state 2>/dev/null || { mke2fs /dev/vda >/dev/null && mount -t ext4 /dev/vda /state; }
+mkdir -p /state/root
+cp -a /state/root/. /
+[ ! -e /usr/lib/laneyard/gate ] || /usr/lib/laneyard/gate arm
+
+ln -s udevadm /bin/systemd-udevd
+systemd-udevd --daemon --resolve-names=never
+modprobe -a nvme virtio_net
 ip link set lo up
 ip address add 192.0.2.15/24 dev eth0
 ip link set eth0 up

@@ -1,0 +1,81 @@
+//! What is wrong, or worth knowing, about a host, a fabric or a device.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{HostName, HotplugPort, Kind, Open};
+
+keywords! {
+    /// More may be added.
+    Severity, "severity" {
+        /// It keeps work from being done.
+        Problem = "problem",
+        /// Work goes on, but slower or less safely.
+        Warning = "warning",
+        /// It could not be read.
+        Unknown = "unknown",
+    }
+}
+
+keywords! {
+    /// Stable; more may be added.
+    FindingCode, "finding code" {
+        AgentAway = "agent_away",
+        NoAgent = "no_agent",
+        NotCabled = "not_cabled",
+        Maintenance = "maintenance",
+        NoHotPlug = "no_hot_plug",
+        NoGate = "no_gate",
+        CannotErase = "cannot_erase",
+        PortsUnknown = "ports_unknown",
+        NoRoom = "no_room",
+        Stuck = "stuck",
+        Stray = "stray",
+        NarrowLink = "narrow_link",
+        LinkErrors = "link_errors",
+        Frozen = "frozen",
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Finding {
+    #[schema(value_type = Severity)]
+    pub severity: Open<Severity>,
+    #[schema(value_type = FindingCode)]
+    pub code: Open<FindingCode>,
+    /// What was seen.
+    pub detail: String,
+    /// What to do about it.
+    pub fix: String,
+}
+
+impl FindingCode {
+    pub fn found(self, severity: Severity, detail: impl ToString, fix: impl ToString) -> Finding {
+        let (detail, fix) = (detail.to_string(), fix.to_string());
+        Finding { severity: severity.into(), code: self.into(), detail, fix }
+    }
+}
+
+/// What a host can be given, judged as the planner judges it.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct HostCheck {
+    pub host: HostName,
+    /// The gravest first.
+    pub findings: Vec<Finding>,
+    /// The hot-plug ports that the fabric may fill.
+    pub ports: Vec<HotplugPort>,
+    pub models: Vec<ModelFit>,
+}
+
+/// How many devices of one model a host could have at once, with nothing else lent.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct ModelFit {
+    pub kind: Kind,
+    pub model: String,
+    pub in_reach: usize,
+    pub fits: usize,
+    /// What keeps out the next one.
+    pub limit: Option<String>,
+    /// False if some have not been on a host yet, so that their BARs could not be checked.
+    pub bars_known: bool,
+}

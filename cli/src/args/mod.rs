@@ -1,0 +1,442 @@
+//! The command line. Doc comments here are its help text.
+//!
+//! What goes into a spec is passed on as text, because only the director validates one.
+
+mod inventory;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use clap::{ArgGroup, Args as Flags, Parser, Subcommand, ValueEnum};
+use laneyard_api::{CompositionName, HostName, Period, TenantName, TokenName};
+use laneyard_client::Url;
+
+pub(crate) use self::inventory::{DeviceFilter, Devices, Enrol, Fabrics, Hosts, Maintenance};
+
+/// Composes pooled GPUs, drives and NICs onto bare-metal hosts.
+#[derive(Parser)]
+#[command(name = "laneyard", version, after_help = "To try it without hardware: laneyard demo")]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+    #[command(flatten)]
+    pub(crate) connection: Connection,
+    /// `json` prints the API's own objects
+    #[arg(
+        short,
+        long,
+        global = true,
+        value_enum,
+        ignore_case = true,
+        default_value = "table",
+        hide_possible_values = true,
+        help_heading = "Global options",
+        value_name = "table|json"
+    )]
+    pub(crate) output: Format,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Format {
+    Table,
+    Json,
+}
+
+#[derive(Flags)]
+#[command(next_help_heading = "Global options")]
+pub(crate) struct Connection {
+    /// The director; by default the saved login, then a running demo
+    #[arg(long, global = true, env = "LANEYARD_URL")]
+    pub(crate) url: Option<String>,
+    /// The bearer token
+    #[arg(long, global = true, env = "LANEYARD_TOKEN", hide_env_values = true)]
+    pub(crate) token: Option<String>,
+    /// The director's authority: a `sha256:` fingerprint or a PEM file
+    #[arg(long, global = true, env = "LANEYARD_CA")]
+    pub(crate) ca: Option<String>,
+    /// The tenant to act in; by default the token's
+    #[arg(long, global = true)]
+    pub(crate) tenant: Option<TenantName>,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Run a simulated rack under the real director and agents
+    Demo(Demo),
+    #[command(flatten)]
+    Client(Box<ClientCommand>),
+    /// Check a token and save it for later commands
+    Login {
+        /// The director, as https://HOST:PORT
+        #[arg(value_name = "URL")]
+        director: Option<Url>,
+    },
+    /// Forget the saved login
+    Logout,
+    /// Run the director
+    Director(Director),
+    /// Run the agent that drives one fabric's switches
+    FabricAgent(ConfigFile),
+    /// Run the agent that readies devices on this host
+    HostAgent(ConfigFile),
+    /// Keep drivers off this host's pooled devices until they are claimed
+    Gate {
+        #[command(subcommand)]
+        action: Option<Gate>,
+        /// Where the host's files are
+        #[arg(long, global = true, value_name = "DIR", default_value = "/")]
+        root: PathBuf,
+    },
+    /// Print a completion script for a shell
+    #[command(alias = "completions")]
+    Completion { shell: clap_complete::Shell },
+}
+
+#[derive(Subcommand)]
+pub(crate) enum ClientCommand {
+    /// Give hosts devices, and wait until they are ready
+    Compose(Compose),
+    /// Create or resize a composition from a YAML or JSON file
+    Apply(Apply),
+    /// Change how many devices a composition has
+    Resize(Resize),
+    /// Move devices, with their data, into another composition of the tenant
+    Move {
+        /// Ids, serials or UUIDs
+        #[arg(required = true, value_name = "ID")]
+        ids: Vec<String>,
+        /// The composition that gets them
+        #[arg(long, value_name = "NAME")]
+        to: CompositionName,
+        #[command(flatten)]
+        how: How,
+    },
+    /// Take a composition's devices back and erase its drives, or cancel one in flight
+    Decompose {
+        name: CompositionName,
+        /// Release only this host
+        #[arg(long)]
+        host: Option<HostName>,
+        /// Take even what is in use, or on a silent host; that can crash the host (admin only)
+        #[arg(long)]
+        force: bool,
+        /// Do not ask before forcing
+        #[arg(short, long)]
+        yes: bool,
+        #[command(flatten)]
+        how: How,
+    },
+    /// Follow a change to a composition until it is done or has failed
+    Wait {
+        name: CompositionName,
+        /// Give up waiting after this long, such as 5m
+        #[arg(long)]
+        timeout: Option<Period>,
+    },
+    /// List or show compositions
+    Compositions {
+        #[command(subcommand)]
+        action: Option<Compositions>,
+        #[command(flatten)]
+        filter: CompositionFilter,
+    },
+    /// List, show, erase, adopt or withhold devices
+    Devices {
+        #[command(subcommand)]
+        action: Option<Devices>,
+        #[command(flatten)]
+        filter: DeviceFilter,
+    },
+    /// List, show, check, enrol or reclaim hosts
+    Hosts {
+        #[command(subcommand)]
+        action: Option<Hosts>,
+        /// Only those with this label
+        #[arg(long, global = true, value_name = "KEY=VALUE")]
+        label: Vec<String>,
+    },
+    /// List, show, enrol or adopt fabrics
+    Fabrics {
+        #[command(subcommand)]
+        action: Option<Fabrics>,
+    },
+    /// List, show or create tenants
+    Tenants {
+        #[command(subcommand)]
+        action: Option<Tenants>,
+    },
+    /// List, create or revoke a tenant's tokens
+    Tokens {
+        #[command(subcommand)]
+        action: Option<Tokens>,
+    },
+    /// Show who did what
+    #[command(alias = "events")]
+    History(History),
+    /// Run the checker over the director's records
+    Check,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Gate {
+    /// Show this host's hot-plug ports, and which the gate holds (the default)
+    Show,
+    /// Write the gate's boot step for exactly these ports
+    Install {
+        /// The slot numbers of the ports that the fabric fills, or of the port above them
+        #[arg(long, required = true, value_delimiter = ',', value_name = "N")]
+        slot: Vec<u16>,
+    },
+    /// Remove the gate's boot step
+    Uninstall,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Rehearse {
+    /// Make something go wrong in a running demo; with no fault, list them
+    Fault {
+        fault: Option<String>,
+        /// Devices, hosts or a fabric, as the fault needs
+        #[arg(value_name = "TARGET")]
+        targets: Vec<String>,
+        /// End a fault that lasts
+        #[arg(long, requires = "fault")]
+        clear: bool,
+    },
+}
+
+#[derive(Flags)]
+pub(crate) struct Demo {
+    #[command(subcommand)]
+    pub(crate) action: Option<Rehearse>,
+    /// A loopback address [default: 127.0.0.1:7480, or any port if that is taken]
+    #[arg(long, value_name = "ADDR")]
+    pub(crate) listen: Option<SocketAddr>,
+    /// Keep all state here, so that it survives a restart
+    #[arg(long, value_name = "DIR")]
+    pub(crate) data_dir: Option<PathBuf>,
+    /// Simulate this rack, not the default one
+    #[arg(long, value_name = "FILE")]
+    pub(crate) rack: Option<PathBuf>,
+    /// Run this many copies of the rack
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=1000))]
+    pub(crate) racks: u32,
+    /// Make the hardware take no time
+    #[arg(long)]
+    pub(crate) instant: bool,
+}
+
+#[derive(Flags)]
+pub(crate) struct ConfigFile {
+    /// The configuration [default: the YAML file in /etc/laneyard named after this command]
+    #[arg(long, value_name = "FILE")]
+    pub(crate) config: Option<PathBuf>,
+}
+
+#[derive(Flags)]
+pub(crate) struct Director {
+    #[command(flatten)]
+    pub(crate) file: ConfigFile,
+    /// The address for users and agents [default: 127.0.0.1:7443]
+    #[arg(long, value_name = "ADDR")]
+    pub(crate) listen: Option<SocketAddr>,
+    /// Where the database is kept
+    #[arg(long, value_name = "DIR")]
+    pub(crate) data_dir: Option<PathBuf>,
+    /// Make and print another admin token, if the first has been lost
+    #[arg(long)]
+    pub(crate) new_admin_token: bool,
+}
+
+#[derive(Flags)]
+pub(crate) struct How {
+    /// Show what would be done, and do nothing
+    #[arg(long)]
+    pub(crate) dry_run: bool,
+    #[command(flatten)]
+    pub(crate) waiting: Waiting,
+}
+
+#[derive(Flags)]
+pub(crate) struct Waiting {
+    /// Return once the request is stored
+    #[arg(long)]
+    pub(crate) no_wait: bool,
+    /// Give up waiting after this long, such as 5m; the work goes on
+    #[arg(long, conflicts_with = "no_wait")]
+    pub(crate) timeout: Option<Period>,
+}
+
+/// A count and perhaps a model, written `4:H100`.
+#[derive(Clone)]
+pub(crate) struct Amount {
+    pub(crate) count: u32,
+    pub(crate) model: Option<String>,
+}
+
+fn amount(text: &str) -> Result<Amount, &'static str> {
+    let (count, model) =
+        text.split_once(':').map_or((text, None), |(n, model)| (n, Some(model.to_owned())));
+    let count =
+        count.trim().parse().map_err(|_| "give a count, or a count and a model as in 4:H100")?;
+    match model.as_deref().map(str::trim) {
+        Some("") => Err("give a model after the colon, as in 4:H100"),
+        _ => Ok(Amount { count, model }),
+    }
+}
+
+#[derive(Flags)]
+pub(crate) struct Amounts {
+    /// GPUs for each host, as 4 or 4:H100; repeat it to mix models
+    #[arg(long, value_name = "N[:MODEL]", value_parser = amount, group = "what")]
+    pub(crate) gpu: Vec<Amount>,
+    /// Raw NVMe drives for each host
+    #[arg(long, value_name = "N[:MODEL]", value_parser = amount, group = "what")]
+    pub(crate) nvme: Vec<Amount>,
+    /// NICs for each host
+    #[arg(long, value_name = "N[:MODEL]", value_parser = amount, group = "what")]
+    pub(crate) nic: Vec<Amount>,
+    /// FPGAs for each host
+    #[arg(long, value_name = "N[:MODEL]", value_parser = amount, group = "what")]
+    pub(crate) fpga: Vec<Amount>,
+}
+
+#[derive(Flags)]
+#[command(group(ArgGroup::new("what").multiple(true)), group(ArgGroup::new("where").required(true)))]
+pub(crate) struct Compose {
+    pub(crate) name: CompositionName,
+    /// A host; repeat it, or use commas, for several
+    #[arg(long, value_delimiter = ',', group = "where")]
+    pub(crate) host: Vec<HostName>,
+    /// Let the director choose this many hosts
+    #[arg(long, value_name = "N", group = "where", value_parser = clap::value_parser!(u32).range(1..))]
+    pub(crate) hosts: Option<u32>,
+    /// Choose only hosts with this label
+    #[arg(long, value_name = "KEY=VALUE", conflicts_with = "host", value_parser = pair)]
+    pub(crate) host_label: Vec<(String, String)>,
+    #[command(flatten)]
+    pub(crate) amounts: Amounts,
+    /// One particular device, by id, serial or UUID
+    #[arg(long, value_name = "ID", value_delimiter = ',', group = "what")]
+    pub(crate) device: Vec<String>,
+    /// What each kind's devices must share [default: as close as possible]
+    #[arg(long, value_name = "switch|chassis|any")]
+    pub(crate) locality: Option<String>,
+    /// Label the composition
+    #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
+    pub(crate) label: Vec<(String, String)>,
+    #[arg(long, hide = true, group = "what")]
+    pub(crate) memory: Vec<String>,
+    #[arg(long, hide = true, group = "what")]
+    pub(crate) storage: Vec<String>,
+    #[arg(long, hide = true)]
+    pub(crate) lease: Option<String>,
+    #[command(flatten)]
+    pub(crate) how: How,
+}
+
+fn pair(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("write a label as team=vision")?;
+    Ok((key.to_owned(), value.to_owned()))
+}
+
+#[derive(Flags)]
+pub(crate) struct Apply {
+    /// The composition, or - for standard input
+    #[arg(short, long)]
+    pub(crate) file: PathBuf,
+    /// Allow a resize that gives up drives, which erases them
+    #[arg(long)]
+    pub(crate) allow_erase: bool,
+    /// Allow hosts to be restarted (this version restarts none)
+    #[arg(long)]
+    pub(crate) allow_restart: bool,
+    #[command(flatten)]
+    pub(crate) how: How,
+}
+
+#[derive(Flags)]
+#[command(group(ArgGroup::new("what").multiple(true).required(true)))]
+pub(crate) struct Resize {
+    pub(crate) name: CompositionName,
+    #[command(flatten)]
+    pub(crate) amounts: Amounts,
+    /// Give back this very device
+    #[arg(long, value_name = "ID", value_delimiter = ',', group = "what", conflicts_with_all = ["gpu", "nvme", "nic", "fpga"])]
+    pub(crate) remove: Vec<String>,
+    /// Allow it to give up drives, which erases them
+    #[arg(long)]
+    pub(crate) allow_erase: bool,
+    #[command(flatten)]
+    pub(crate) how: How,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Compositions {
+    /// List them (the default)
+    List,
+    /// Show one, with its claims
+    Show { name: CompositionName },
+}
+
+#[derive(Flags)]
+pub(crate) struct CompositionFilter {
+    /// Only those in this state, such as degraded
+    #[arg(long, global = true)]
+    pub(crate) state: Option<String>,
+    /// Only those on this host
+    #[arg(long, global = true)]
+    pub(crate) host: Option<HostName>,
+    /// Only those with this label
+    #[arg(long, global = true, value_name = "KEY=VALUE")]
+    pub(crate) label: Vec<String>,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Tenants {
+    /// List them (the default)
+    List,
+    /// Show one
+    Show { name: TenantName },
+    /// Create one
+    Create { name: TenantName },
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Tokens {
+    /// List them (the default)
+    List,
+    /// Create one and print its secret, which is not kept
+    Create {
+        name: TokenName,
+        /// A user composes in one tenant; an admin does everything [default: user]
+        #[arg(long, value_name = "user|admin")]
+        role: Option<String>,
+    },
+    /// Make one stop working
+    Revoke { name: TokenName },
+}
+
+#[derive(Flags)]
+pub(crate) struct History {
+    /// Only about this composition
+    #[arg(long, value_name = "NAME")]
+    pub(crate) composition: Option<CompositionName>,
+    /// Only about this device
+    #[arg(long, value_name = "ID")]
+    pub(crate) device: Option<String>,
+    /// Only about this host
+    #[arg(long)]
+    pub(crate) host: Option<HostName>,
+    /// How many of the latest events, up to 1000
+    #[arg(long, value_name = "N", default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..=1000))]
+    pub(crate) limit: u32,
+    /// Go on printing events as they happen
+    #[arg(short, long)]
+    pub(crate) follow: bool,
+}
+
+#[test]
+fn the_command_line_is_well_formed() {
+    <Args as clap::CommandFactory>::command().debug_assert();
+}

@@ -1,0 +1,310 @@
+//! The host agent's decisions: which entries to work on, in what order, and when to look again.
+//!
+//! An entry has one look or step at a time, whatever its generation, so nothing is reported as
+//! released while earlier work on it is still running. `device` chooses the steps.
+
+mod device;
+pub mod gate;
+mod services;
+mod sight;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use laneyard_api::agent::{
+    Answer, Cleaning, EntryId, HostDesired, HostEntry, HostItem, HostOutcome, HostReport, HostWant,
+};
+use laneyard_api::{Generation, PciId};
+use serde::{Deserialize, Serialize};
+
+use self::device::{Next, Procedure};
+use self::services::Services;
+pub use self::services::Signal;
+pub use self::sight::{Access, Presence, Setback, Sight, Step, StepResult, User};
+use super::{Refusal, is_newer};
+
+/// How long a step may take before the director is told what is being waited for.
+const SLOW: Duration = Duration::from_secs(5);
+const SURVEY_EVERY: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ledger {
+    pub desired: Option<HostDesired>,
+    /// The site's services that may have been stopped, and so must be started again.
+    #[serde(default)]
+    pub stopped: BTreeSet<String>,
+    /// So that a restart neither erases a drive twice nor reopens one that it has called released.
+    #[serde(default)]
+    pub cleaned: BTreeMap<EntryId, Answer<Cleaning>>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Input {
+    Disconnected,
+    Seen(EntryId, Sight),
+    Done(EntryId, StepResult),
+    Signalled(String, Result<(), String>),
+    /// What the gate holds, by slot number.
+    Surveyed(Vec<(u16, PciId)>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Action {
+    Save(Ledger),
+    /// Find the entry's device, and change nothing.
+    Look(HostEntry),
+    Do(HostEntry, Step),
+    /// Let go of whatever is kept for an entry that has gone.
+    Forget(EntryId),
+    Signal(String, Signal),
+    Survey,
+}
+
+#[derive(Clone, Debug)]
+struct Progress {
+    generation: Generation,
+    procedure: Procedure,
+    outcome: Option<HostOutcome>,
+    /// The step to take next, or `None` for a look.
+    step: Option<Step>,
+    /// Never, once it is released.
+    due: Option<Duration>,
+}
+
+#[derive(Clone, Debug)]
+struct Running {
+    generation: Generation,
+    step: Option<Step>,
+    since: Duration,
+    /// When to say that it has not ended.
+    alarm: Option<Duration>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Machine {
+    ledger: Ledger,
+    unsaved: bool,
+    /// Whether the present session has confirmed the desired state. Until it has, the gate stays
+    /// as it is: the director may have given the devices away since.
+    connected: bool,
+    /// How long a device may take to come up, and a step to end.
+    patience: Duration,
+    running: BTreeMap<EntryId, Running>,
+    progress: BTreeMap<EntryId, Progress>,
+    services: Services,
+    held: Vec<(u16, PciId)>,
+    next_survey: Option<Duration>,
+}
+
+impl Machine {
+    pub fn new(ledger: Ledger, patience: Duration) -> Self {
+        Self {
+            ledger,
+            unsaved: false,
+            connected: false,
+            patience,
+            running: BTreeMap::new(),
+            progress: BTreeMap::new(),
+            services: Services::default(),
+            held: Vec::new(),
+            next_survey: Some(Duration::ZERO),
+        }
+    }
+
+    pub fn accept(&mut self, desired: HostDesired) -> Result<(), Refusal> {
+        self.connected = false;
+        // Rule 4.
+        if is_newer(&desired, self.ledger.desired.as_ref(), |it| it.stamp)? {
+            let current: BTreeMap<_, _> =
+                desired.entries.iter().map(|it| (&it.id, it.generation)).collect();
+            self.ledger.cleaned.retain(|id, done| current.get(id) == Some(&done.generation));
+            self.ledger.desired = Some(desired);
+            self.unsaved = true;
+        }
+        self.connected = true;
+        Ok(())
+    }
+
+    pub fn handle(&mut self, input: Input, now: Duration) {
+        match input {
+            Input::Disconnected => self.connected = false,
+            Input::Seen(id, sight) => {
+                self.advance(&id, now, |procedure, entry, _| {
+                    Some(procedure.next(entry, sight, now))
+                });
+            }
+            Input::Done(id, result) => self.advance(&id, now, |procedure, _, step| {
+                procedure.after(step?, result, now).map(Next::Say)
+            }),
+            Input::Signalled(name, result) => {
+                self.unsaved |= self.services.finish(&name, result, &mut self.ledger.stopped, now);
+            }
+            Input::Surveyed(held) => {
+                (self.held, self.next_survey) = (held, Some(now + SURVEY_EVERY))
+            }
+        }
+    }
+
+    /// Ends an entry's look or step. If `decide` has nothing to say, the next thing is a look.
+    fn advance(
+        &mut self,
+        id: &EntryId,
+        now: Duration,
+        decide: impl FnOnce(&mut Procedure, &HostEntry, Option<Step>) -> Option<Next>,
+    ) {
+        let Some(ended) = self.running.remove(id) else { return };
+        let entry =
+            entries(&self.ledger).find(|it| it.id == *id && it.generation == ended.generation);
+        let Some((entry, progress)) = entry.zip(self.progress.get_mut(id)) else { return };
+        (progress.step, progress.due) = (None, Some(now));
+        let (next, want) = (decide(&mut progress.procedure, entry, ended.step), entry.want);
+        let cleaned = progress.procedure.cleaning().cloned();
+        let cleaned = cleaned.map(|outcome| Answer { generation: ended.generation, outcome });
+        if self.ledger.cleaned.get(id) != cleaned.as_ref() {
+            self.ledger.cleaned.remove(id);
+            self.ledger.cleaned.extend(cleaned.map(|cleaned| (id.clone(), cleaned)));
+            self.unsaved = true;
+        }
+        let outcome = match next {
+            None => return,
+            Some(Next::Do(step)) => return progress.step = Some(step),
+            Some(Next::Quiet(service)) => {
+                self.services.ask_for_quiet(id, &service, now);
+                HostOutcome::Waiting(format!("service {service} to stop"))
+            }
+            Some(Next::Say(outcome)) => outcome,
+        };
+        let (outcome, pause) = progress.procedure.conclude(want, outcome, now);
+        if !matches!(outcome, HostOutcome::Waiting(_) | HostOutcome::Drained) {
+            self.services.end_quiet(id);
+        }
+        (progress.outcome, progress.due) = (Some(outcome), pause.map(|pause| now + pause));
+    }
+
+    /// What to do now, in order.
+    pub fn actions(&mut self, now: Duration) -> Vec<Action> {
+        let mut actions = self.follow_entries(now);
+        self.notice_delays(now);
+        let due: Vec<_> =
+            self.work().filter(|(_, at)| *at <= now).map(|(it, _)| it.clone()).collect();
+        for entry in due {
+            let step = self.progress.get_mut(&entry.id).and_then(|progress| progress.step.take());
+            let alarm =
+                Some(now + if step.is_some() { SLOW.min(self.patience) } else { self.patience });
+            let running = Running { generation: entry.generation, step, since: now, alarm };
+            self.running.insert(entry.id.clone(), running);
+            actions.push(match step {
+                Some(step) => Action::Do(entry, step),
+                None => Action::Look(entry),
+            });
+        }
+        for (name, signal) in self.services.signals(&self.ledger.stopped, now) {
+            self.unsaved |= self.ledger.stopped.insert(name.clone());
+            actions.push(Action::Signal(name, signal));
+        }
+        actions.extend(self.next_survey.take_if(|at| *at <= now).map(|_| Action::Survey));
+        if std::mem::take(&mut self.unsaved) {
+            actions.insert(0, Action::Save(self.ledger.clone()));
+        }
+        actions
+    }
+
+    /// Starts afresh on entries that have changed, and forgets those that have gone.
+    fn follow_entries(&mut self, now: Duration) -> Vec<Action> {
+        let current: BTreeMap<_, _> = entries(&self.ledger).map(|it| (&it.id, it)).collect();
+        let is_gone =
+            |id: &EntryId, _: &mut _| !current.contains_key(id) && !self.running.contains_key(id);
+        let gone: Vec<_> = self.progress.extract_if(.., is_gone).map(|(id, _)| id).collect();
+        for (id, entry) in current {
+            match self.progress.get_mut(id).filter(|it| it.generation == entry.generation) {
+                // A step is as fresh as the look that chose it, so it is not kept for later.
+                Some(progress) if !self.connected => {
+                    progress.step = None;
+                    progress.procedure.wait_afresh();
+                }
+                Some(_) => {}
+                None => {
+                    let cleaned = self.ledger.cleaned.get(id).map(|done| done.outcome.clone());
+                    let (generation, procedure) =
+                        (entry.generation, Procedure::new(self.patience, cleaned));
+                    let fresh = Progress {
+                        generation,
+                        procedure,
+                        outcome: None,
+                        step: None,
+                        due: Some(now),
+                    };
+                    self.progress.insert(id.clone(), fresh);
+                }
+            }
+        }
+        gone.iter().for_each(|id| self.services.end_quiet(id));
+        gone.into_iter().map(Action::Forget).collect()
+    }
+
+    /// Work that hangs is never abandoned, since it may yet take effect. It is only reported.
+    fn notice_delays(&mut self, now: Duration) {
+        for entry in entries(&self.ledger) {
+            let running = self.running.get_mut(&entry.id);
+            let Some((running, progress)) = running.zip(self.progress.get_mut(&entry.id)) else {
+                continue;
+            };
+            let is_unanswered = progress.outcome.is_none() && running.alarm.is_none();
+            if running.alarm.is_some_and(|at| at <= now) || is_unanswered {
+                let deadline = running.since + self.patience;
+                running.alarm = Some(deadline).filter(|deadline| now < *deadline);
+                let overdue = running.alarm.is_none().then_some(self.patience);
+                progress.outcome = Some(device::delayed(entry.want, running.step, overdue));
+            }
+        }
+    }
+
+    /// When `actions` will have something more to do, if no input comes first.
+    pub fn next_wake(&self) -> Option<Duration> {
+        let alarms = entries(&self.ledger).filter_map(|it| self.running.get(&it.id)?.alarm);
+        (self.work().map(|(_, at)| at).chain(alarms))
+            .chain(self.services.next_wake())
+            .chain(self.next_survey)
+            .min()
+    }
+
+    /// The entries that may run, and when each is due.
+    fn work(&self) -> impl Iterator<Item = (&HostEntry, Duration)> {
+        entries(&self.ledger)
+            .filter(|it| self.connected && !self.running.contains_key(&it.id) && self.is_next(it))
+            .filter_map(|entry| Some((entry, self.progress.get(&entry.id)?.due?)))
+    }
+
+    /// Entries come up in order and go down in reverse.
+    fn is_next(&self, entry: &HostEntry) -> bool {
+        let outcome = |id| self.progress.get(id)?.outcome.as_ref();
+        match entry.want {
+            HostWant::Use => {
+                entry.needs.iter().all(|id| matches!(outcome(id), Some(HostOutcome::Ready(_))))
+            }
+            _ => (entries(&self.ledger).filter(|other| other.needs.contains(&entry.id)))
+                .all(|other| matches!(outcome(&other.id), Some(HostOutcome::Released(_)))),
+        }
+    }
+
+    pub fn report(&self) -> HostReport {
+        let mut report = HostReport { strays: self.held.clone(), ..HostReport::default() };
+        for HostEntry { id, item: HostItem::Device(item), .. } in entries(&self.ledger) {
+            report.strays.retain(|(slot, _)| item.slot != Some(*slot));
+            let Some(Progress { generation, outcome, procedure, .. }) = self.progress.get(id)
+            else {
+                continue;
+            };
+            let answer = outcome.clone().map(|outcome| Answer { generation: *generation, outcome });
+            if let Some(answer) = answer {
+                report.answers.insert(id.clone(), answer);
+                report.reached.extend(procedure.reached().map(|reached| (id.clone(), reached)));
+            }
+        }
+        report
+    }
+}
+
+fn entries(ledger: &Ledger) -> impl Iterator<Item = &HostEntry> {
+    ledger.desired.iter().flat_map(|desired| &desired.entries)
+}

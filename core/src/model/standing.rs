@@ -1,0 +1,94 @@
+//! Whether a device can be lent, and if not, why; and who could clean one that needs it.
+
+use std::collections::BTreeSet;
+
+use laneyard_api::agent::{AgentId, Binding, HostOutcome};
+use laneyard_api::rest::DeviceState;
+use laneyard_api::{HostName, TenantName};
+
+use super::Model;
+use super::records::{Allocation, Device};
+
+impl Model {
+    /// A device's state and, unless it is free or claimed, the reason.
+    pub(crate) fn standing(&self, device: &Device) -> (DeviceState, Option<String>) {
+        let (state, reason) = match self.allocation(device.id) {
+            Some(allocation) if allocation.composition().is_some() => {
+                return (DeviceState::Claimed, None);
+            }
+            Some(job) => {
+                let host = self.claim(device.id).map(|claim| &claim.host).or(job.goal.host());
+                let on = host.map(|host| format!(" on {host}")).unwrap_or_default();
+                match &device.quarantine {
+                    Some(why) => (DeviceState::Quarantined, why.clone()),
+                    None => (DeviceState::Dirty, format!("it is being cleaned{on}")),
+                }
+            }
+            None => match self.hindrance(device) {
+                Some(hindrance) => hindrance,
+                None if device.dirt.is_some() => {
+                    (DeviceState::Dirty, "it waits to be cleaned".into())
+                }
+                None => return (DeviceState::Free, None),
+            },
+        };
+        (state, Some(reason))
+    }
+
+    /// What keeps a device without an owner from being bound, be it only to be cleaned.
+    pub(crate) fn hindrance(&self, device: &Device) -> Option<(DeviceState, String)> {
+        let name = &device.place.fabric;
+        let fabric = self.fabrics.get(name)?;
+        let adopt = || format!("`laneyard fabrics adopt {name}`");
+        Some(if !device.present {
+            (DeviceState::Unreachable, "it is no longer in its slot".to_owned())
+        } else if let Some(Binding::Bound { upstream, .. }) = self.binding(device)
+            && !self.devices_at(&device.place.fabric_port()).any(|it| self.claim(it.id).is_some())
+        {
+            let host = self.host_at(name, upstream);
+            let to = host.map_or_else(|| format!("port {upstream}"), HostName::to_string);
+            (DeviceState::Foreign, format!("someone else has bound it to {to}"))
+        } else if let Some(why) = &device.quarantine {
+            (DeviceState::Quarantined, why.clone())
+        } else if let Some(why) = self.agent_trouble(&AgentId::Fabric(name.clone())) {
+            (DeviceState::Unreachable, why)
+        } else if self.binding(device).is_some() {
+            (DeviceState::Unreachable, "the switch has yet to show that its port is unbound".into())
+        } else if fabric.frozen {
+            (DeviceState::Maintenance, format!("its fabric is frozen until {}", adopt()))
+        } else if !fabric.adopted {
+            (DeviceState::Maintenance, format!("its fabric is only observed until {}", adopt()))
+        } else {
+            (DeviceState::Maintenance, self.maintenance(device)?)
+        })
+    }
+
+    pub(crate) fn maintenance(&self, device: &Device) -> Option<String> {
+        let (fabric, chassis) = (self.fabrics.get(&device.place.fabric)?, &device.place.chassis);
+        let of_chassis =
+            || Some(format!("{chassis} is in maintenance: {}", fabric.maintenance.get(chassis)?));
+        device.maintenance.clone().or_else(of_chassis)
+    }
+
+    /// The tenants that have compositions on a host, or devices still leaving it.
+    pub(crate) fn tenants_on(&self, host: &HostName) -> BTreeSet<&TenantName> {
+        let owners = self.load_of(host).filter_map(|it| self.allocation(it.id)?.composition());
+        owners.chain(self.compositions_on(host)).map(|key| &key.tenant).collect()
+    }
+
+    /// A device that a host has only to clean it, and whose data is not this tenant's.
+    pub(crate) fn others_waste_on(&self, host: &HostName, tenant: &TenantName) -> Option<&Device> {
+        self.load_of(host).find(|device| {
+            let is_a_job = self.allocation(device.id).and_then(Allocation::composition).is_none();
+            is_a_job && device.dirt.as_ref().is_some_and(|it| it.tenant.as_ref() != Some(tenant))
+        })
+    }
+
+    /// A step that has hung on a host. It may hold the lock that all hot-plug there needs.
+    pub(crate) fn stuck_on(&self, host: &HostName) -> Option<String> {
+        self.host_report(host)?.answers.iter().find_map(|(entry, answer)| match &answer.outcome {
+            HostOutcome::Stuck(what) => Some(format!("{entry} is waiting for {what}")),
+            _ => None,
+        })
+    }
+}

@@ -1,0 +1,264 @@
+//! Finds an entry's device in the PCI tree, and says how it stands. Nothing here changes anything.
+
+use std::fs::File;
+use std::io::{ErrorKind, Read};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use laneyard_api::agent::{Attachment, DeviceItem, HostEntry, HostItem, HostWant};
+use laneyard_api::{Kind, PciId};
+use laneyard_core::agent::host::{Access, Presence, Sight, User};
+use nix::fcntl::OFlag;
+
+use super::processes::{Identity, Processes};
+use super::sysfs::{Function, functions, names, text};
+use super::{Host, lock, network, nvidia, storage};
+
+/// How stale the list of users may be when it only ranks devices for a resize.
+const RECENT: Duration = Duration::from_secs(2);
+
+/// An entry's device as the kernel has it.
+pub(super) struct Device {
+    pub(super) main: Function,
+    /// All that goes with it, parents first: its functions and, if it has the port to itself,
+    /// whatever else is behind that.
+    pub(super) parts: Vec<Function>,
+}
+
+impl Device {
+    /// Those that a driver makes something of.
+    pub(super) fn endpoints(&self) -> impl DoubleEndedIterator<Item = &Function> {
+        self.parts.iter().filter(|it| !it.is_bridge() && !it.is_virtual())
+    }
+}
+
+/// The hot-plug port and the device. Only a slot number or a serial will do: any looser match
+/// could be the host's own device.
+pub(super) fn locate(
+    root: &Path,
+    item: &DeviceItem,
+) -> Result<(Option<Function>, Option<Device>), String> {
+    let all = functions(root)?;
+    let is_the_port =
+        |it: &&Function| it.hotplug_port().is_some_and(|port| Some(port.slot) == item.slot);
+    let ports: Vec<_> = all.iter().filter(is_the_port).collect();
+    let has_serial =
+        |it: &&Function| item.serial.is_some() && it.nvme().and_then(|it| it.serial) == item.serial;
+    let mut alike: Vec<_> = all.iter().filter(|it| it.pci_id() == Some(item.pci_id)).collect();
+    let (port, main) = match (&ports[..], item.slot) {
+        ([port], _) => {
+            alike.retain(|it| it.is_below(port));
+            alike.dedup_by(|a, b| a.is_same_device(b));
+            let is_placed =
+                |it: &&Function| !item.shares_port || it.place_below(port, &all) == item.index;
+            let placed = || alike.iter().copied().find(is_placed);
+            (Some(*port), alike.iter().copied().find(has_serial).or_else(placed))
+        }
+        _ if alike.is_empty() => (None, None),
+        (_, Some(slot)) if item.kind != Kind::Nvme || item.serial.is_none() => {
+            return Err(format!(
+                "the device is known by slot number {slot}, but {} hot-plug ports have that number",
+                ports.len()
+            ));
+        }
+        _ => (None, alike.iter().copied().find(has_serial)),
+    };
+    let device = main.map(|main| {
+        let whole_port = port.filter(|_| !item.shares_port);
+        let is_part = |it: &&Function| {
+            whole_port.map_or_else(|| it.is_same_device(main), |port| it.is_below(port))
+        };
+        Device { main: main.clone(), parts: all.iter().filter(is_part).cloned().collect() }
+    });
+    Ok((port.cloned(), device))
+}
+
+impl Host {
+    pub(super) fn look(&self, entry: &HostEntry) -> Result<Sight, String> {
+        let HostItem::Device(item) = &entry.item;
+        if self.tools.is_working_on(&entry.id) {
+            return Ok(Sight::Working);
+        }
+        let Some(device) = locate(&self.root, item)?.1 else { return Ok(Sight::Absent) };
+        let (main, arrival) = (&device.main, device.main.arrival());
+        let access = self.access(&entry.id, &device);
+        let is_leaving = entry.want != HostWant::Use;
+        let processes = if is_leaving {
+            Arc::new(Processes::read(&self.root)?)
+        } else {
+            self.recent_processes()?
+        };
+        let users = self.users(&device, access, &processes);
+        let mut unplaced = main.unplaced_bars("");
+        if !unplaced.is_empty() || item.bars.is_empty() {
+            unplaced = main.unplaced_bars(&self.kernel_log());
+        }
+        let found = Presence {
+            arrival,
+            access,
+            attachment: Attachment {
+                in_use: users.iter().any(|it| it.service.is_none()),
+                ..self.attachment(main)
+            },
+            unplaced,
+            starting: self.starting(item, &device),
+            broken: main.breakage(),
+            vital: is_leaving.then(|| self.vital(&device, &processes)).flatten(),
+            users,
+        };
+        // What is read of a device as it leaves says nothing about it.
+        match main.arrival() {
+            0 => Ok(Sight::Absent),
+            now if now == arrival => Ok(Sight::Present(Box::new(found))),
+            _ => self.look(entry),
+        }
+    }
+
+    pub(super) fn attachment(&self, main: &Function) -> Attachment {
+        let disk = main.nvme().and_then(|nvme| nvme.disks.into_iter().next());
+        let node = disk.or_else(|| Some(main.nodes(&self.root).into_iter().next()?.name));
+        Attachment {
+            address: main.address.to_string(),
+            device_path: node.map(|node| format!("/dev/{node}")),
+            serial: main.nvme().and_then(|nvme| nvme.serial),
+            uuid: main.nvidia(&self.root, "GPU UUID"),
+            bars: main.bars(),
+            hops: main.hops(),
+            in_use: false,
+        }
+    }
+
+    fn starting(&self, item: &DeviceItem, device: &Device) -> Option<String> {
+        let main = &device.main;
+        match main.driver().as_deref() {
+            _ if self.driverless.contains(&item.pci_id) => None,
+            None | Some("pci-stub") => {
+                Some(format!("a driver to take {} ({})", main.address, item.pci_id))
+            }
+            Some("nvme") => {
+                let Some(nvme) = main.nvme().filter(|nvme| nvme.state.as_deref() == Some("live"))
+                else {
+                    return Some("its controller to start".to_owned());
+                };
+                // It is listed before its namespaces are, but it may also have none.
+                let has_node = |disk: &String| self.node_path(device, disk).exists();
+                let is_whole = if nvme.disks.is_empty() {
+                    nvme.has_had_time()
+                } else {
+                    nvme.disks.iter().all(has_node)
+                };
+                (!is_whole).then(|| "its disk to appear".to_owned())
+            }
+            Some(_) => None,
+        }
+    }
+
+    fn recent_processes(&self) -> Result<Arc<Processes>, String> {
+        let mut recent = lock(&self.recent);
+        if let Some((_, processes)) = recent.as_ref().filter(|(read, _)| read.elapsed() < RECENT) {
+            return Ok(Arc::clone(processes));
+        }
+        Ok(Arc::clone(&recent.insert((Instant::now(), Arc::new(Processes::read(&self.root)?))).1))
+    }
+
+    fn blocks(&self, device: &Device) -> Vec<String> {
+        let disks = device.endpoints().filter_map(Function::nvme).flat_map(|nvme| nvme.disks);
+        disks.flat_map(|disk| storage::with_partitions(&self.root, &disk)).collect()
+    }
+
+    fn users(&self, device: &Device, access: Access, processes: &Processes) -> Vec<User> {
+        let (root, mut uses, mut holders) = (&self.root, Vec::new(), Vec::new());
+        uses.extend(
+            self.blocks(device).iter().flat_map(|block| storage::uses(root, processes, block)),
+        );
+        for part in device.endpoints() {
+            uses.extend(network::uses(part));
+            uses.extend(nvidia::kernel_user(root, part));
+            let count = text(part.path.join("sriov_numvfs")).filter(|count| count != "0");
+            uses.extend(
+                count.map(|count| format!("{} has {count} virtual functions", part.address)),
+            );
+            let nodes = part.nodes(root).into_iter().flat_map(|node| {
+                let files = [node.number, Identity::of(&self.node_path(device, &node.name))];
+                files.into_iter().flatten().map(move |file| (file, format!("/dev/{}", node.name)))
+            });
+            // A driver in user space maps the BARs through these.
+            let bars = names(&part.path)
+                .into_iter()
+                .filter(|name| name.len() > 8 && name.starts_with("resource"));
+            let bars = bars.filter_map(|name| {
+                Some((Identity::of(&part.path.join(&name))?, format!("{name} of {}", part.address)))
+            });
+            for (file, name) in nodes.chain(bars) {
+                holders.extend(
+                    processes
+                        .holders(root, file)
+                        .into_iter()
+                        .map(|(pid, command)| (pid, command, format!("has {name} open"))),
+                );
+            }
+            holders.extend(part.amd_users(root).into_iter().map(|pid| {
+                (
+                    pid,
+                    text(root.join(format!("proc/{pid}/comm"))).unwrap_or_default(),
+                    format!("has memory on {}", part.address),
+                )
+            }));
+        }
+        // Blocking turns persistence off, and only then must its daemon have let go.
+        holders.retain(|(_, command, _)| {
+            access == Access::Blocked || command != nvidia::PERSISTENCE_DAEMON
+        });
+        holders.dedup();
+        let holders = holders.into_iter().map(|(pid, command, deed)| User {
+            service: self.services.iter().find(|it| it.runs(&command)).map(|it| it.name.clone()),
+            what: format!("process {pid} ({command}) {deed}"),
+        });
+        uses.into_iter().map(|what| User { what, service: None }).chain(holders).collect()
+    }
+
+    fn vital(&self, device: &Device, processes: &Processes) -> Option<String> {
+        (self
+            .blocks(device)
+            .iter()
+            .find_map(|block| storage::system_on(&self.root, processes, block)))
+        .or_else(|| {
+            device.parts.iter().find_map(|part| network::lifeline(&self.root, part, &self.director))
+        })
+    }
+
+    /// Each read gives one record, and one that has been overwritten meanwhile gives an error.
+    fn kernel_log(&self) -> String {
+        let opened = File::options()
+            .read(true)
+            .custom_flags(OFlag::O_NONBLOCK.bits())
+            .open(self.root.join("dev/kmsg"));
+        let (mut log, mut record) = (Vec::new(), [0; 8192]);
+        while let Ok(mut file) = opened.as_ref() {
+            match file.read(&mut record) {
+                Ok(length @ 1..) => log.extend(&record[..length]),
+                Err(error) if error.kind() == ErrorKind::BrokenPipe => {}
+                _ => break,
+            }
+        }
+        String::from_utf8_lossy(&log).into_owned()
+    }
+
+    pub(super) fn survey(&self) -> Vec<(u16, PciId)> {
+        let all = functions(&self.root).unwrap_or_default();
+        let slot_of = |function: &Function| {
+            let above =
+                all.iter().filter(|it| function.is_below(it)).map(|it| it.address.to_string());
+            let ports = above.filter_map(|address| {
+                self.facts.ports.iter().find(|it| it.address == address && it.gated)
+            });
+            ports.last().map(|port| port.slot)
+        };
+        all.iter()
+            .filter(|it| it.is_gated())
+            .filter_map(|it| slot_of(it).zip(it.pci_id()))
+            .collect()
+    }
+}

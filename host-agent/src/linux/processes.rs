@@ -1,0 +1,110 @@
+//! One look at what the host's processes have open, and at what is mounted in any namespace.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::Path;
+
+use rustix::fs::{AtFlags, CWD, FileType, StatxFlags, statx};
+
+use super::sysfs::{names, text};
+
+/// What a file is, whatever it is called. A container has its own name for a device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Identity {
+    Block(u32, u32),
+    Character(u32, u32),
+    Plain(u32, u32, u64),
+}
+
+impl Identity {
+    /// Takes cached attributes only, because a dead network mount would never answer.
+    pub(super) fn of(path: &Path) -> Option<Self> {
+        let found =
+            statx(CWD, path, AtFlags::STATX_DONT_SYNC, StatxFlags::TYPE | StatxFlags::INO).ok()?;
+        match FileType::from_raw_mode(found.stx_mode.into()) {
+            FileType::BlockDevice => Some(Self::Block(found.stx_rdev_major, found.stx_rdev_minor)),
+            FileType::CharacterDevice => {
+                Some(Self::Character(found.stx_rdev_major, found.stx_rdev_minor))
+            }
+            FileType::RegularFile => {
+                Some(Self::Plain(found.stx_dev_major, found.stx_dev_minor, found.stx_ino))
+            }
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Mount {
+    /// `MAJOR:MINOR`.
+    pub(super) number: String,
+    /// Btrfs gives a number of its own, and names its device only here.
+    pub(super) source: String,
+    pub(super) point: String,
+    /// A process in its namespace, unless that is the host's.
+    pub(super) seen_by: Option<u32>,
+}
+
+pub(super) struct Processes {
+    open: BTreeMap<Identity, BTreeSet<u32>>,
+    pub(super) mounts: Vec<Mount>,
+}
+
+/// The kernel writes a space in a path as `\040`.
+pub(super) fn unescape(path: &str) -> String {
+    path.replace("\\040", " ").replace("\\011", "\t").replace("\\012", "\n").replace("\\134", "\\")
+}
+
+impl Processes {
+    /// What cannot be read is an error, because it would pass for idle.
+    pub(super) fn read(root: &Path) -> Result<Self, String> {
+        let (proc, mut found) =
+            (root.join("proc"), Self { open: BTreeMap::new(), mounts: Vec::new() });
+        let mut pids: Vec<u32> = names(&proc).iter().filter_map(|name| name.parse().ok()).collect();
+        pids.sort();
+        if pids.is_empty() {
+            return Err(format!(
+                "{} lists no process, so users cannot be looked for",
+                proc.display()
+            ));
+        }
+        let mut namespaces = BTreeSet::new();
+        for pid in pids {
+            let folder = proc.join(pid.to_string());
+            for link in fs::read_dir(folder.join("fd")).into_iter().flatten().flatten() {
+                if let Some(file) = Identity::of(&link.path()) {
+                    found.open.entry(file).or_default().insert(pid);
+                }
+            }
+            let seen_by = (!namespaces.is_empty()).then_some(pid);
+            if namespaces.insert(fs::read_link(folder.join("ns/mnt")).ok()) {
+                let table = text(folder.join("mountinfo")).unwrap_or_default();
+                found.mounts.extend(table.lines().filter_map(|line| mount(line, seen_by)));
+            }
+        }
+        Ok(found)
+    }
+
+    /// Each with its command. The agent and a child that it is starting are no users.
+    pub(super) fn holders(&self, root: &Path, file: Identity) -> Vec<(u32, String)> {
+        let own = std::process::id();
+        let describe = |pid: &u32| {
+            let folder = root.join(format!("proc/{pid}"));
+            let status = text(folder.join("status")).unwrap_or_default();
+            let parent =
+                status.lines().find_map(|line| line.strip_prefix("PPid:")?.trim().parse().ok());
+            (*pid != own && parent != Some(own))
+                .then(|| (*pid, text(folder.join("comm")).unwrap_or_default()))
+        };
+        self.open.get(&file).into_iter().flatten().filter_map(describe).collect()
+    }
+}
+
+fn mount(line: &str, seen_by: Option<u32>) -> Option<Mount> {
+    let (fixed, rest) = line.split_once(" - ")?;
+    let [_, _, number, _, point, ..] = fixed.split(' ').collect::<Vec<_>>()[..] else {
+        return None;
+    };
+    let source = unescape(rest.split(' ').nth(1)?);
+    Some(Mount { number: number.to_owned(), source, point: unescape(point), seen_by })
+}

@@ -1,0 +1,213 @@
+//! The fake hardware in real time, as a fabric driver and a host back end, and kept on disk.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use laneyard_agent::{Error, StateDir};
+use laneyard_api::agent::{DeviceItem, EntryId, HostEntry, HostItem};
+use laneyard_api::{HostFacts, HostName, PciId, Port};
+use laneyard_fabric_agent::{Command, CommandError, Driver, Observation};
+use laneyard_host_agent::{Backend, Sight, Signal, Step, StepResult};
+use serde::{Deserialize, Serialize};
+use tokio::time::sleep;
+
+use crate::hardware::{Card, Condition, Deed, Hardware};
+
+const FILE: &str = "hardware.json";
+const HANG_POLL: Duration = Duration::from_millis(100);
+const SLOW_COMMAND: Duration = Duration::from_secs(5);
+const LATE_COMMAND: Duration = Duration::from_secs(10);
+
+/// What has changed since the rack was built. The rest comes from the rack file, which may grow.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+struct Saved {
+    cards: BTreeMap<Port, Card>,
+    servers: BTreeMap<HostName, Condition>,
+    counter: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Pace {
+    pub(super) is_slow: bool,
+    /// Commands time out, and land afterwards.
+    pub(super) is_late: bool,
+    outstanding: BTreeSet<Port>,
+}
+
+pub(super) struct Rig {
+    hardware: Mutex<Hardware>,
+    pace: Mutex<Pace>,
+    pristine: Hardware,
+    instant: bool,
+    saved: tokio::sync::Mutex<Saved>,
+    state: StateDir,
+}
+
+impl Rig {
+    pub(super) fn new(pristine: Hardware, state: StateDir, instant: bool) -> Result<Self, Error> {
+        let (mut hardware, saved) =
+            (pristine.clone(), state.read::<Saved>(FILE)?.unwrap_or_default());
+        hardware.counter = saved.counter;
+        for (name, condition) in
+            saved.servers.iter().filter(|(name, _)| pristine.servers.contains_key(name))
+        {
+            hardware.server(name).condition = condition.clone();
+        }
+        for (port, card) in saved.cards.iter().filter(|(port, _)| pristine.cards.contains_key(port))
+        {
+            *hardware.card(port) = card.clone();
+            hardware.enumerate(port);
+        }
+        Ok(Self {
+            hardware: hardware.into(),
+            pace: Mutex::default(),
+            pristine,
+            instant,
+            saved: saved.into(),
+            state,
+        })
+    }
+
+    pub(super) fn hardware(&self) -> MutexGuard<'_, Hardware> {
+        let mut hardware = self.hardware.lock().unwrap_or_else(PoisonError::into_inner);
+        for deed in hardware.deeds.drain(..) {
+            if let Deed::Hurt(port, how) = deed {
+                tracing::warn!(
+                    "the device at {port} was {how} while in use, which could crash a real host"
+                );
+            }
+        }
+        hardware
+    }
+
+    pub(super) fn pace(&self) -> MutexGuard<'_, Pace> {
+        self.pace.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Between `millis` and twice that, so that devices do not move in lock step.
+    async fn take_time(&self, millis: u64, spread: u32) {
+        if !self.instant && millis > 0 {
+            sleep(Duration::from_millis(millis + millis * u64::from(spread * 7 % 16) / 16)).await;
+        }
+    }
+
+    /// Changes that end together share one write.
+    pub(super) async fn save(&self) -> Result<(), Error> {
+        let mut saved = self.saved.lock().await;
+        let now = {
+            let (hardware, pristine) = (self.hardware(), &self.pristine);
+            let cards = hardware.cards.iter().filter(|(port, card)| pristine.cards[port] != **card);
+            let servers = hardware
+                .servers
+                .iter()
+                .filter(|(name, it)| pristine.servers[name].condition != it.condition);
+            Saved {
+                cards: cards.map(|(port, card)| (port.clone(), card.clone())).collect(),
+                servers: servers.map(|(name, it)| (name.clone(), it.condition.clone())).collect(),
+                counter: hardware.counter,
+            }
+        };
+        if *saved != now {
+            self.state.write(FILE, &now).await?;
+            *saved = now;
+        }
+        Ok(())
+    }
+
+    async fn carry_out(&self, port: &Port, command: &Command) -> Result<(), CommandError> {
+        let result = {
+            let mut hardware = self.hardware();
+            hardware.carry_out(port, command).map(|()| hardware.enumerate(port))
+        };
+        self.save().await.map_err(|error| CommandError::Unknown(error.to_string()))?;
+        result.map_err(CommandError::Refused)
+    }
+}
+
+pub(super) struct Switch(pub(super) Arc<Rig>);
+
+impl Driver for Switch {
+    async fn observe(&self) -> Result<Observation, String> {
+        self.0.hardware().observe()
+    }
+
+    async fn issue(&self, port: &Port, command: &Command) -> Result<(), CommandError> {
+        self.0.take_time(300, port.number).await;
+        if self.0.pace().is_slow {
+            sleep(SLOW_COMMAND).await;
+        }
+        if !self.0.pace().is_late {
+            return self.0.carry_out(port, command).await;
+        }
+        let (rig, port, command) = (Arc::clone(&self.0), port.clone(), command.clone());
+        rig.pace().outstanding.insert(port.clone());
+        tokio::spawn(async move {
+            sleep(LATE_COMMAND).await;
+            let _ = rig.carry_out(&port, &command).await;
+            rig.pace().outstanding.remove(&port);
+        });
+        Err(CommandError::Unknown("the command timed out (a simulated fault)".to_owned()))
+    }
+
+    async fn settle(&self, port: &Port, _: &Command) -> Result<(), CommandError> {
+        if self.0.pace().outstanding.contains(port) {
+            return Err(CommandError::Unknown("it is still at work on a command".to_owned()));
+        }
+        self.0.save().await.map_err(|error| CommandError::Unknown(error.to_string()))
+    }
+}
+
+pub(super) struct Host {
+    pub(super) rig: Arc<Rig>,
+    pub(super) name: HostName,
+}
+
+impl Host {
+    async fn hang(&self, item: &DeviceItem, step: Option<Step>) {
+        while self.rig.hardware().would_hang(&self.name, item, step) {
+            sleep(HANG_POLL).await;
+        }
+    }
+}
+
+impl Backend for Host {
+    fn facts(&self) -> HostFacts {
+        self.rig.pristine.servers[&self.name].facts.clone()
+    }
+
+    fn boot_id(&self) -> Option<String> {
+        None
+    }
+
+    async fn look(&self, HostEntry { item: HostItem::Device(item), .. }: &HostEntry) -> Sight {
+        self.hang(item, None).await;
+        self.rig.hardware().look(&self.name, item)
+    }
+
+    async fn perform(
+        &self,
+        HostEntry { item: HostItem::Device(item), .. }: &HostEntry,
+        step: Step,
+    ) -> StepResult {
+        let millis = match step {
+            Step::Open | Step::Erase => 400,
+            Step::Block | Step::Reset | Step::Remove => 150,
+            _ => 0,
+        };
+        self.rig.take_time(millis, item.slot.unwrap_or_default().into()).await;
+        self.hang(item, Some(step)).await;
+        self.rig.hardware().perform(&self.name, item, step)
+    }
+
+    fn forget(&self, _: &EntryId) {}
+
+    async fn signal(&self, _: &str, signal: Signal) -> Result<(), String> {
+        self.rig.hardware().signal(&self.name, signal);
+        Ok(())
+    }
+
+    async fn survey(&self) -> Vec<(u16, PciId)> {
+        self.rig.hardware().survey(&self.name)
+    }
+}

@@ -1,0 +1,123 @@
+//! Once the faults stop, an operator with nothing but the public commands gets every device back.
+
+use laneyard_api::rest::{CompositionState, DeviceState};
+use laneyard_core::{Action, Target};
+
+use super::Run;
+use super::requests::NAMES;
+
+/// Each round may need a host to be switched off and on.
+const ROUNDS: usize = 8;
+
+impl Run {
+    pub(super) fn recover(&mut self) {
+        self.note(|| "THE FAULTS STOP".to_owned());
+        let told = self.site.history.len();
+        self.site.doom = None;
+        for (port, card) in self.site.hardware.cards.clone() {
+            self.mend_card(&port);
+            (0..card.units.len()).for_each(|index| _ = self.site.set_job(&port, index, false));
+        }
+        self.mend_the_rest();
+        self.site.run_except(|_| false);
+        self.site.agents().into_iter().for_each(|agent| self.site.connect(agent));
+
+        self.tend_until("come to rest", told, |run| {
+            let is_at_rest = |name: &&str| {
+                run.site.get(name).is_none_or(|it| {
+                    let moving = [CompositionState::Composing, CompositionState::Decomposing];
+                    !moving.into_iter().any(|state| it.state.is(state))
+                        && it.claims.iter().all(|it| !it.leaving)
+                })
+            };
+            NAMES.iter().all(is_at_rest)
+        });
+        self.tend_until("give everything back", self.site.history.len(), |run| {
+            run.give_back();
+            let is_back = |it: &laneyard_api::rest::Device| {
+                it.state.is(DeviceState::Free) || it.state.is(DeviceState::Unreachable)
+            };
+            let devices = run.site.devices();
+            let free = devices.iter().filter(|it| it.state.is(DeviceState::Free)).count();
+            let all: usize = run.site.hardware.cards.values().map(|card| card.units.len()).sum();
+            NAMES.iter().all(|name| run.site.get(name).is_none())
+                && devices.iter().all(is_back)
+                && free == all
+        });
+
+        let hardware = &self.site.hardware;
+        assert_eq!(hardware.bound_ports(), [], "these ports are still bound");
+        for (port, card) in &hardware.cards {
+            assert!(
+                card.units.iter().all(|unit| unit.data.is_none()),
+                "{port} is free, with someone's data on it"
+            );
+        }
+        for (host, server) in &hardware.servers {
+            assert_ne!(
+                server.condition.exporter,
+                Some(false),
+                "the exporter of {host} was left stopped"
+            );
+        }
+    }
+
+    fn tend_until(&mut self, what: &str, mut told: usize, is_done: fn(&mut Self) -> bool) {
+        for _ in 0..ROUNDS {
+            self.site.run_except(|_| false);
+            if self.has_restored {
+                let _ = self.site.act(Action::AdoptFabric {
+                    name: "f".parse().expect("a name"),
+                    erase_drives: false,
+                });
+            }
+            self.site.run_except(|_| false);
+            self.switch_off_if_asked();
+            self.site.settle();
+            self.mend_the_rest();
+            self.site.run_except(|_| false);
+            for (kind, message) in
+                &self.site.history[std::mem::replace(&mut told, self.site.history.len())..]
+            {
+                self.note(|| format!("    {kind}: {message}"));
+            }
+            if is_done(self) {
+                return;
+            }
+        }
+        let claims = NAMES.iter().filter_map(|name| self.site.get(name)).flat_map(|it| it.claims);
+        let claims =
+            claims.map(|it| format!("{} is {}: {:?}", it.device, it.phase, it.waiting_for));
+        let devices = self
+            .site
+            .devices()
+            .into_iter()
+            .filter_map(|it| Some(format!("{} is {}: {}", it.id, it.state, it.reason?)));
+        panic!(
+            "the site would not {what}: {}",
+            claims.chain(devices).collect::<Vec<_>>().join("; ")
+        );
+    }
+
+    fn give_back(&mut self) {
+        for agent in 0..3 {
+            self.site.must(Action::Maintain {
+                target: Target::Host(self.site.host_name(agent)),
+                reason: None,
+            });
+        }
+        for ids in self.foreign_cards() {
+            // Where it cannot be adopted, whoever bound it unbinds it.
+            if self.site.adopt(NAMES[0], &ids).is_err() {
+                let port = self.site.device(ids.split(' ').next().unwrap_or_default()).port;
+                self.site.hardware.unbind(&port);
+            }
+        }
+        NAMES.iter().for_each(|name| self.site.delete(name, None));
+        for device in self.site.devices() {
+            if device.state.is(DeviceState::Quarantined) || device.state.is(DeviceState::Dirty) {
+                let _ = self.site.act(Action::Erase(device.id.into()));
+            }
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! What users, their jobs and administrators do. Much of it is refused, which must be just as safe.
+
+use laneyard_api::rest::{DeviceState, Phase};
+use laneyard_api::{Port, list};
+use laneyard_core::{Action, Target, view};
+
+use super::Run;
+
+pub(super) const NAMES: [&str; 3] = ["a", "b", "other/c"];
+
+impl Run {
+    /// The ids of the devices on some card.
+    fn some_ids(&mut self) -> String {
+        let port = self.some_place().0;
+        let on_card = view::devices(&self.site.model, None).filter(|it| it.place.port == port);
+        let ours: Vec<_> = on_card
+            .filter(|it| it.present || self.site.model.allocation(it.id).is_some())
+            .map(|it| it.id)
+            .collect();
+        if ours.is_empty() { "gpu-1".to_owned() } else { list(ours).replace(',', "") }
+    }
+
+    pub(super) fn some_place(&mut self) -> (Port, usize) {
+        let (port, card) = self.rng.choice(&self.site.hardware.cards).expect("the rack has cards");
+        (port.clone(), self.rng.usize(..card.units.len()))
+    }
+
+    pub(super) fn request(&mut self) {
+        let name = NAMES[self.rng.usize(..NAMES.len())];
+        // Mostly the same host, so that releases are called off as well as moved.
+        let usual = self
+            .site
+            .get(name)
+            .and_then(|it| it.hosts.first().cloned())
+            .filter(|_| self.rng.u8(..4) > 0);
+        let host = usual.unwrap_or_else(|| self.site.host_name(self.rng.usize(..3))).to_string();
+        let hosts = if self.rng.u8(..8) == 0 { "{count: 2}" } else { &host };
+        let (gpus, drives, allow_erase) =
+            (self.rng.u8(..3), self.rng.u8(..2), self.rng.u8(..4) > 0);
+        let spec = format!(
+            "hosts: {hosts}, devices: [{{kind: gpu, count: {gpus}}}, {{kind: nvme, count: {drives}}}]"
+        );
+        let (ids, choice) = (self.some_ids(), self.rng.u8(..12));
+        let result = match choice {
+            0..6 => self.site.put_allowing(name, &spec, allow_erase),
+            6..9 => Ok(self.site.delete(name, (choice == 6).then_some(&host))),
+            9 => self.site.remove(name, &ids, allow_erase),
+            _ => self.site.move_to(name, &ids),
+        };
+        self.note(|| {
+            format!(
+                "request {choice} of {name} ({spec}; {ids}): {:?}",
+                result.map_err(|it| it.detail)
+            )
+        });
+    }
+
+    pub(super) fn administer(&mut self) {
+        let (ids, agent) = (self.some_ids(), self.rng.usize(..3));
+        let device = ids.split(' ').next().and_then(|id| id.parse().ok()).expect("an id");
+        let (host, name) = (self.site.host_name(agent), NAMES[self.rng.usize(..NAMES.len())]);
+        let is_off = !self.site.hardware.servers[&host].condition.is_on;
+        let action = match self.rng.u8(..12) {
+            0 => return self.site.force(name),
+            1 => Action::Reclaim(host),
+            2 => Action::Erase(device),
+            3 => Action::Admit { device, as_is: false },
+            4 => {
+                let reason = self.rng.bool().then(|| "a rehearsal".to_owned());
+                Action::Maintain { target: Target::Host(host), reason }
+            }
+            5 => return drop(self.site.adopt(name, &ids)),
+            6 | 7 if self.has_restored => Action::AdoptFabric {
+                name: "f".parse().expect("a name"),
+                erase_drives: self.rng.bool(),
+            },
+            _ if is_off => Action::DeclareOff { host, is_off },
+            _ => return self.switch_off_if_asked(),
+        };
+        self.note(|| format!("{action:?}"));
+        let _ = self.site.act(action);
+    }
+
+    pub(super) fn switch_off_if_asked(&mut self) {
+        let claims = NAMES.iter().filter_map(|name| self.site.get(name)).flat_map(|it| it.claims);
+        let hosts: Vec<_> =
+            claims.filter(|claim| claim.needs_power_off).map(|claim| claim.host).collect();
+        for agent in
+            (0..3).filter(|agent| hosts.contains(&self.site.host_name(*agent))).collect::<Vec<_>>()
+        {
+            self.note(|| format!("host {agent} is switched off"));
+            self.site.set_power(agent, false);
+            let _ = self
+                .site
+                .act(Action::DeclareOff { host: self.site.host_name(agent), is_off: true });
+        }
+    }
+
+    /// Jobs are drawn to devices that are on their way out.
+    pub(super) fn start_job(&mut self) {
+        let model = &self.site.model;
+        let is_leaving = |id| model.claim(id).is_some_and(|claim| claim.phase >= Phase::Draining);
+        let leaving = view::devices(model, None).filter(|device| is_leaving(device.id));
+        let mut leaving = leaving.map(|device| (device.place.port.clone(), device.place.index));
+        let open =
+            leaving.find(|(port, index)| self.site.hardware.cards[port].units[*index].is_open());
+        drop(leaving);
+        let is_mid_drain = open.is_some();
+        let (port, index) = open.unwrap_or_else(|| self.some_place());
+        if self.site.set_job(&port, index, true) {
+            self.note(|| format!("a job starts on {port} {index}"));
+            self.count(if is_mid_drain { "job starts mid-drain" } else { "job starts" });
+        }
+    }
+
+    pub(super) fn end_job(&mut self) {
+        for _ in 0..4 {
+            let (port, index) = self.some_place();
+            self.site.set_job(&port, index, false);
+        }
+    }
+
+    pub(super) fn foreign_cards(&self) -> Vec<String> {
+        let foreign: Vec<_> = self
+            .site
+            .devices()
+            .into_iter()
+            .filter(|it| it.state.is(DeviceState::Foreign))
+            .collect();
+        let cards = foreign.chunk_by(|a, b| a.port == b.port);
+        cards.map(|card| list(card.iter().map(|it| it.id)).replace(',', "")).collect()
+    }
+}

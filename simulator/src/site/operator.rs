@@ -1,0 +1,203 @@
+//! What people do to a site, in few words. Text that does not parse is a mistake in a scenario.
+
+use std::fmt::Debug;
+use std::str::FromStr;
+
+use laneyard_api::rest::{Composition, Device, Host};
+use laneyard_api::{DeviceRef, Port, Problem, TenantName, document, list};
+use laneyard_core::records::CompositionKey;
+use laneyard_core::{Action, Input, Precondition, view};
+
+use super::{Pending, Site};
+use crate::hardware::Flaw;
+
+pub(super) fn name<T: FromStr<Err: Debug>>(text: &str) -> T {
+    text.parse().expect("a scenario's names are valid")
+}
+
+/// `NAME` or `TENANT/NAME`.
+pub fn key(text: &str) -> CompositionKey {
+    let (tenant, composition) = text.split_once('/').unwrap_or(("default", text));
+    CompositionKey { tenant: name(tenant), name: name(composition) }
+}
+
+fn references(ids: &str) -> Vec<DeviceRef> {
+    ids.split(' ').map(name).collect()
+}
+
+fn always() -> Precondition {
+    Precondition::default()
+}
+
+impl Site {
+    pub fn act(&mut self, action: Action) -> Result<(), Problem> {
+        self.input(Input::Request { actor: "operator".into(), action })
+    }
+
+    /// # Panics
+    /// If it is refused.
+    pub fn must(&mut self, action: Action) {
+        self.act(action).expect("the director allows it");
+    }
+
+    /// `spec` is YAML without its outer braces.
+    pub fn put(&mut self, composition: &str, spec: &str) -> Result<(), Problem> {
+        self.put_allowing(composition, spec, false)
+    }
+
+    /// # Panics
+    /// If the spec cannot be read.
+    pub fn put_allowing(
+        &mut self,
+        composition: &str,
+        spec: &str,
+        allow_erase: bool,
+    ) -> Result<(), Problem> {
+        let spec =
+            document::read(format!("{{{spec}}}").as_bytes()).expect("a scenario's specs are valid");
+        self.act(Action::Compose {
+            key: key(composition),
+            only_if: always(),
+            spec,
+            may_resize: true,
+            allow_erase,
+        })
+    }
+
+    pub fn delete(&mut self, composition: &str, host: Option<&str>) {
+        let _ = self.act(Action::Decompose {
+            key: key(composition),
+            only_if: always(),
+            host: host.map(name),
+            force: false,
+        });
+    }
+
+    pub fn force(&mut self, composition: &str) {
+        let _ = self.act(Action::Decompose {
+            key: key(composition),
+            only_if: always(),
+            host: None,
+            force: true,
+        });
+    }
+
+    /// `ids` are separated by spaces.
+    pub fn move_to(&mut self, composition: &str, ids: &str) -> Result<(), Problem> {
+        self.act(Action::Move {
+            key: key(composition),
+            only_if: always(),
+            devices: references(ids),
+        })
+    }
+
+    pub fn remove(
+        &mut self,
+        composition: &str,
+        ids: &str,
+        allow_erase: bool,
+    ) -> Result<(), Problem> {
+        self.act(Action::Remove {
+            key: key(composition),
+            only_if: always(),
+            devices: references(ids),
+            allow_erase,
+        })
+    }
+
+    pub fn adopt(&mut self, composition: &str, ids: &str) -> Result<(), Problem> {
+        let owner = |site: &Self, id| {
+            site.stored.allocation(site.stored.device(&name(id)).ok()?.id).cloned()
+        };
+        let loose: Vec<_> = ids.split(' ').filter(|id| owner(self, id).is_none()).collect();
+        let result = self.act(Action::AdoptDevices {
+            key: key(composition),
+            only_if: always(),
+            devices: references(ids),
+        });
+        // It may have been stored by a director that then crashed.
+        for id in loose.into_iter().filter(|id| owner(self, id).is_some()).collect::<Vec<_>>() {
+            self.judge.note_adoption(&self.device(id).port, &mut self.hardware);
+        }
+        result
+    }
+
+    /// Composes, lets everything happen, and says what came of it.
+    ///
+    /// # Panics
+    /// If it is refused.
+    pub fn compose(&mut self, composition: &str, spec: &str) -> String {
+        self.put(composition, spec).expect("the director accepts it");
+        self.outcome(composition)
+    }
+
+    /// Lets everything happen, and returns "STATE: DEVICE@HOST, ...".
+    pub fn outcome(&mut self, composition: &str) -> String {
+        self.settle();
+        self.get(composition).map_or("gone".to_owned(), |it| {
+            format!(
+                "{}: {}",
+                it.state,
+                list(it.claims.iter().map(|it| format!("{}@{}", it.device, it.host)))
+            )
+        })
+    }
+
+    pub fn get(&self, composition: &str) -> Option<Composition> {
+        self.model.composition(&key(composition)).ok().map(|it| view::composition(&self.model, it))
+    }
+
+    /// # Panics
+    /// If there is none.
+    pub fn device(&self, id: &str) -> Device {
+        view::device(&self.model, self.model.device(&name(id)).expect("it is known"), None)
+    }
+
+    pub fn devices(&self) -> Vec<Device> {
+        view::devices(&self.model, None).map(|it| view::device(&self.model, it, None)).collect()
+    }
+
+    /// # Panics
+    /// If there is none.
+    pub fn host(&self, host: &str) -> Host {
+        view::host(
+            &self.model,
+            self.model.host(&name(host)).expect("it is known"),
+            &TenantName::default(),
+        )
+    }
+
+    /// Starts or ends a job on a device. Returns false if the device is not open to it.
+    pub fn set_job(&mut self, port: &Port, index: usize, is_running: bool) -> bool {
+        let did = self.hardware.set_job(port, index, is_running);
+        if did && is_running {
+            self.judge.note_job((port.clone(), index), &mut self.hardware, &self.stored);
+        }
+        did
+    }
+
+    pub fn set_flaw(&mut self, port: &Port, flaw: Flaw, has_it: bool) {
+        self.hardware.set_flaw(port, flaw, has_it);
+        self.queue
+            .extend((flaw == Flaw::Pull && !has_it).then(|| Pending::Enumerate(port.clone())));
+    }
+
+    /// Replaces a device with one from elsewhere, which has someone's data on it.
+    pub fn swap(&mut self, port: &Port, index: usize) {
+        self.hardware.swap(port, index, self.judge.new_mark());
+        self.judge.note_swap((port.clone(), index));
+        self.queue.push(Pending::Enumerate(port.clone()));
+    }
+
+    /// Binds a card with the switch's own tool. Returns whether the switch did it.
+    pub fn bind_behind_our_back(&mut self, port: &Port, host: usize, slot: u16) -> bool {
+        let upstream = self.hardware.servers[&self.hosts[host].name].condition.upstream.clone();
+        let is_bound =
+            !self.hardware.is_dark && self.hardware.bind(port, &upstream, Some(slot)).is_ok();
+        if is_bound {
+            self.judge.note_foreign(port);
+            self.queue.push(Pending::Enumerate(port.clone()));
+        }
+        is_bound
+    }
+}

@@ -1,0 +1,165 @@
+//! Small racks, and short ways to speak of them.
+
+use std::str::FromStr;
+
+use laneyard_api::{
+    Adapter, Bar, ByteSize, Chassis, Endpoint, Gate, HostFacts, HotplugPort, Inventory, Labels,
+    Link, Port, Slot, Switch,
+};
+use laneyard_simulator::Site;
+use laneyard_simulator::hardware::{Flaw, Hardware};
+use laneyard_topology::products;
+
+pub(crate) const GIB: u64 = 1 << 30;
+pub(crate) const ONE_GPU: &str = "hosts: h1, devices: [{kind: gpu}]";
+pub(crate) const ONE_DRIVE: &str = "hosts: h1, devices: [{kind: nvme}]";
+
+pub(crate) fn gpus(hosts: &str, count: u32) -> String {
+    format!("hosts: {hosts}, devices: [{{kind: gpu, count: {count}}}]")
+}
+
+pub(crate) fn name<T: FromStr<Err: std::fmt::Debug>>(text: &str) -> T {
+    text.parse().unwrap()
+}
+
+pub(crate) fn port(text: &str) -> Port {
+    text.parse().unwrap()
+}
+
+pub(crate) fn upstream(host: usize) -> Port {
+    port(&format!("top/{}", host + 1))
+}
+
+/// Each text is a chassis with one switch, and each word a slot: `H100`, or `PM174X+PM174X` for
+/// two devices behind one port. Slots are numbered through the whole rack. Hosts are `h1`, `h2`...
+pub(crate) fn layout(hosts: usize, chassis: &[&str]) -> Inventory {
+    let mut rack = Inventory::default();
+    rack.switches.push(Switch { name: "top".parse().unwrap(), chassis: None });
+    for host in 0..hosts {
+        let name = format!("h{}", host + 1).parse().unwrap();
+        rack.adapters.push(Adapter {
+            host: name,
+            port: upstream(host),
+            hotplug_ports: Some(10),
+            slots: (1..=10).collect(),
+        });
+    }
+    let mut numbers = 1..;
+    for (slots, name) in chassis.iter().zip('a'..) {
+        let endpoint = |model: &str| {
+            let product = products().iter().find(|it| it.model.starts_with(model)).unwrap();
+            let bars = vec![Bar { size: ByteSize(GIB), prefetchable: true }];
+            Endpoint { is_blank: true, ..product.endpoint(None, bars) }
+        };
+        let slots = slots.split(' ').zip(&mut numbers).map(|(models, number)| Slot {
+            number,
+            port: port(&format!("{name}/{number}")),
+            endpoints: models.split('+').map(endpoint).collect(),
+        });
+        let (from, to) = (port(&format!("top/{}", u32::from(name))), port(&format!("{name}/0")));
+        let chassis = Chassis {
+            name: name.to_string().parse().unwrap(),
+            slots: slots.collect(),
+            power_budget_watts: None,
+        };
+        rack.switches.push(Switch { name: to.switch.clone(), chassis: Some(chassis.name.clone()) });
+        rack.links.push(Link { from, to, lanes: None });
+        rack.chassis.push(chassis);
+    }
+    rack
+}
+
+/// Every host is gated, and has room for anything.
+pub(crate) fn build(layout: Inventory) -> Hardware {
+    let host = |(number, adapter): (usize, &Adapter)| {
+        let mut labels = Labels::default();
+        labels.insert("side", if number % 2 == 0 { "left" } else { "right" }).unwrap();
+        let port = |slot: &u16| HotplugPort {
+            slot: *slot,
+            bus_numbers: Some(255),
+            prefetchable_window_bytes: Some(ByteSize(1024 * GIB)),
+            gated: true,
+            ..HotplugPort::default()
+        };
+        let ports = adapter.slots.iter().map(port).collect();
+        let facts = HostFacts {
+            labels,
+            kernel: None,
+            hot_plug: true,
+            max_devices: None,
+            ports,
+            gate: Gate::Armed,
+            can_erase: true,
+        };
+        (adapter.host.clone(), (facts, true))
+    };
+    let hosts = layout.adapters.iter().enumerate().map(host).collect();
+    Hardware::new(layout, hosts)
+}
+
+pub(crate) fn rack(hosts: usize, chassis: &[&str]) -> Hardware {
+    build(layout(hosts, chassis))
+}
+
+pub(crate) fn facts<'a>(hardware: &'a mut Hardware, host: &str) -> &'a mut HostFacts {
+    &mut hardware.server(&name(host)).facts
+}
+
+pub(crate) trait Story {
+    fn flaw(&mut self, at: &str, flaw: Flaw, has_it: bool);
+    fn job(&mut self, at: &str, is_running: bool);
+    /// "STATE" or "STATE: REASON".
+    fn standing(&self, device: &str) -> String;
+    /// What the first claim that is waiting waits for.
+    fn waiting(&self, composition: &str) -> String;
+    /// The history's messages of one kind.
+    fn told(&self, kind: &str) -> Vec<&str>;
+    fn has_data(&self, at: &str) -> bool;
+}
+
+impl Story for Site {
+    fn flaw(&mut self, at: &str, flaw: Flaw, has_it: bool) {
+        self.set_flaw(&port(at), flaw, has_it);
+    }
+
+    #[track_caller]
+    fn job(&mut self, at: &str, is_running: bool) {
+        assert!(self.set_job(&port(at), 0, is_running), "{at} is not open to a job");
+    }
+
+    fn standing(&self, device: &str) -> String {
+        let device = self.device(device);
+        format!(
+            "{}{}",
+            device.state,
+            device.reason.map(|why| format!(": {why}")).unwrap_or_default()
+        )
+    }
+
+    fn waiting(&self, composition: &str) -> String {
+        self.get(composition)
+            .unwrap()
+            .claims
+            .into_iter()
+            .find_map(|it| it.waiting_for)
+            .unwrap_or_default()
+    }
+
+    fn told(&self, kind: &str) -> Vec<&str> {
+        self.history
+            .iter()
+            .filter(|(of, _)| of == kind)
+            .map(|(_, message)| message.as_str())
+            .collect()
+    }
+
+    fn has_data(&self, at: &str) -> bool {
+        self.hardware.cards[&port(at)].units[0].data.is_some()
+    }
+}
+
+#[track_caller]
+pub(crate) fn says(text: impl ToString, expected: &str) {
+    let text = text.to_string();
+    assert!(text.contains(expected), "`{text}` does not say `{expected}`");
+}
