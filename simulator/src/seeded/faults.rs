@@ -1,10 +1,11 @@
-//! The faults. Each says whether it had anything to act on, so that the counts are of real ones.
+//! The faults. One that finds nothing to act on is not counted.
 
 use std::time::Duration;
 
 use laneyard_api::agent::{AgentMessage, Answer, HostOutcome};
 use laneyard_core::records::Record;
 
+use self::Fault::{Always, Crash, IfAble};
 use super::Run;
 use super::requests::NAMES;
 use crate::hardware::Flaw;
@@ -13,11 +14,12 @@ use crate::site::{DIRECTOR, FABRIC, Pending};
 /// The slot that someone else's tool binds to, which the fabric is not given.
 const FOREIGN_SLOT: u16 = 99;
 
-/// Without a name, it is counted when it falls.
-pub(super) struct Fault(Option<&'static str>, fn(&mut Run) -> bool);
-
-const fn fault(name: &'static str, inject: fn(&mut Run) -> bool) -> Fault {
-    Fault(Some(name), inject)
+pub(super) enum Fault {
+    Always(&'static str, fn(&mut Run)),
+    /// Says whether it had anything to act on.
+    IfAble(&'static str, fn(&mut Run) -> bool),
+    /// Who crashes, and the most effects that they get through. It is counted when it falls.
+    Crash(&'static [usize], usize),
 }
 
 const CRASHES: [&str; 4] = [
@@ -28,92 +30,78 @@ const CRASHES: [&str; 4] = [
 ];
 
 pub(super) const ALL: &[Fault] = &[
-    // To the director, a commit with an unknown result is one of these two: it loads again.
-    Fault(None, |run| run.doom(DIRECTOR, 4)),
-    Fault(None, |run| run.doom(FABRIC, 2)),
-    Fault(None, |run| {
-        let agent = run.rng.usize(..2);
-        run.doom(agent, 2)
+    // To the director, a commit with an unknown result is such a crash: it loads the model again.
+    Crash(&[DIRECTOR], 4),
+    Crash(&[FABRIC], 2),
+    Crash(&[0, 1], 2),
+    Always("director restarts", |run| run.site.restart_director()),
+    IfAble("paused old leader wakes", Run::depose_or_wake),
+    IfAble("database rolled back", Run::roll_back),
+    Always("fabric agent restarts", |run| run.site.restart_agent(FABRIC)),
+    Always("host agent restarts", |run| run.site.restart_agent(run.rng.usize(..2))),
+    IfAble("host reboots", |run| run.reboot(false)),
+    IfAble("host reboots without its ledger", |run| run.reboot(true)),
+    Always("host dies", |run| run.site.set_power(run.rng.usize(..3), false)),
+    Always("agent cut off", |run| {
+        run.site.cut(run.rng.choice(run.site.agents()).unwrap_or(FABRIC))
     }),
-    fault("director restarts", |run| always(run.site.restart_director())),
-    fault("paused old leader wakes", |run| match std::mem::take(&mut run.unsent) {
-        unsent if unsent.is_empty() => !always(run.unsent = run.site.depose_director()),
-        unsent => always(unsent.into_iter().for_each(|orders| run.happen(orders))),
-    }),
-    fault("database rolled back", Run::roll_back),
-    fault("fabric agent restarts", |run| always(run.site.restart_agent(FABRIC))),
-    fault("host agent restarts", |run| always(run.site.restart_agent(run.rng.usize(..2)))),
-    fault("host reboots", |run| run.reboot(false)),
-    fault("host reboots without its ledger", |run| run.reboot(true)),
-    fault("host dies", |run| always(run.site.set_power(run.rng.usize(..3), false))),
-    fault("agent cut off", |run| {
-        run.rng.choice(run.site.agents()).map(|agent| run.site.cut(agent)).is_some()
-    }),
-    fault("message lost", |run| {
-        run.take_message().map(|(agent, _)| run.site.queue.push(Pending::Connect(agent))).is_some()
-    }),
-    fault("message overtakes", |run| {
-        run.take_message().map(|(_, message)| run.happen(message)).is_some()
-    }),
-    fault("old message repeated", |run| run.echo()),
-    fault("old orders reach a restarted agent", |run| {
-        let agent = run.rng.choice(run.site.agents()).unwrap_or(FABRIC);
-        run.site.restart_agent(agent);
-        run.site.connect(agent);
-        let old =
-            run.echoes.iter().filter(|it| matches!(it, Pending::Orders(to, _) if *to == agent));
-        let old = run.rng.choice(old.cloned().collect::<Vec<_>>());
-        run.slow = Some(|it| matches!(it, Pending::Orders(..)));
-        old.map(|orders| run.happen(orders)).is_some()
-    }),
-    fault("switch command lands late", |run| run.site.time_out()),
-    fault("switch refuses a bind", |run| run.flaw(Flaw::Bind)),
-    fault("switch loses power", |run| always(run.site.hardware.set_dark(true))),
-    fault("someone else binds", |run| {
+    IfAble("message lost", |run| run.take_message().is_some()),
+    IfAble("message overtakes", |run| run.take_message().map(|it| run.happen(it)).is_some()),
+    IfAble("old message repeated", Run::echo),
+    IfAble("old orders reach a restarted agent", Run::echo_after_restart),
+    IfAble("a move flaps while reports lag", |run| run.flap().is_some()),
+    IfAble("switch command lands late", |run| run.site.time_out()),
+    Always("switch refuses a bind", |run| run.flaw(Flaw::Bind)),
+    Always("switch loses power", |run| run.site.hardware.set_dark(true)),
+    IfAble("someone else binds", |run| {
         let (port, host) = (run.some_place().0, run.rng.usize(..2));
         run.site.bind_behind_our_back(&port, host, FOREIGN_SLOT)
     }),
-    fault("device swapped", |run| {
+    Always("device swapped", |run| {
         let (port, index) = run.some_place();
-        always(run.site.swap(&port, index))
+        run.site.swap(&port, index);
     }),
-    fault("device pulled", |run| run.flaw(Flaw::Pull)),
-    fault("device breaks", |run| run.flaw(Flaw::Broken)),
-    fault("BAR finds no room", |run| run.flaw(Flaw::Bar)),
-    fault("driver does not work", |run| run.flaw(Flaw::Driver)),
-    fault("removal hangs", |run| run.flaw(Flaw::Hang)),
-    fault("look hangs", |run| run.flaw(Flaw::Wedge)),
-    fault("blocking is refused", |run| run.flaw(Flaw::Persistence)),
-    fault("wipe does nothing", |run| run.flaw(Flaw::Wipe)),
-    fault("exporter holds GPUs", |run| {
+    Always("device pulled", |run| run.flaw(Flaw::Pull)),
+    Always("device breaks", |run| run.flaw(Flaw::Broken)),
+    Always("BAR finds no room", |run| run.flaw(Flaw::Bar)),
+    Always("driver does not work", |run| run.flaw(Flaw::Driver)),
+    Always("removal hangs", |run| run.flaw(Flaw::Hang)),
+    Always("look hangs", |run| run.flaw(Flaw::Wedge)),
+    Always("blocking is refused", |run| run.flaw(Flaw::Persistence)),
+    Always("wipe does nothing", |run| run.flaw(Flaw::Wipe)),
+    Always("exporter holds GPUs", |run| {
         let host = run.site.host_name(run.rng.usize(..2));
-        let is_new =
-            run.site.hardware.server(&host).condition.exporter.get_or_insert(true).to_owned();
+        run.site.hardware.server(&host).condition.exporter.get_or_insert(true);
         run.site.hardware.let_exporter_in(&host);
-        is_new
     }),
-    fault("a move flaps while reports lag", |run| run.flap().is_some()),
-    fault("everything stalls", |run| {
-        always(run.site.pass_time(Duration::from_secs(run.rng.u64(5..90))))
-    }),
+    Always("everything stalls", |run| run.site.pass_time(Duration::from_secs(run.rng.u64(5..90)))),
 ];
 
 /// The name of every fault that a long run should count.
 pub fn fault_names() -> impl Iterator<Item = &'static str> {
-    ALL.iter().filter_map(|fault| fault.0).chain(CRASHES).chain(["job starts mid-drain"])
-}
-
-fn always((): ()) -> bool {
-    true
+    let named = ALL.iter().filter_map(|fault| match fault {
+        Always(name, _) | IfAble(name, _) => Some(*name),
+        Crash(..) => None,
+    });
+    named.chain(CRASHES).chain(["job starts mid-drain"])
 }
 
 impl Run {
     pub(super) fn inject(&mut self) {
-        let Some(Fault(name, inject)) = self.rng.choice(&self.faults).copied() else { return };
-        self.note(|| format!("FAULT {name:?}"));
-        if let Some(name) = inject(self).then_some(*name).flatten() {
-            self.count(name);
-        }
+        let name = match self.rng.choice(&self.faults).copied() {
+            Some(Always(name, inject)) => {
+                inject(self);
+                name
+            }
+            Some(IfAble(name, inject)) if inject(self) => name,
+            Some(Crash(victims, most)) => {
+                return self.site.doom =
+                    self.rng.choice(*victims).map(|who| (*who, self.rng.usize(..=*most)));
+            }
+            _ => return,
+        };
+        self.note(|| format!("FAULT {name}"));
+        self.count(name);
     }
 
     pub(super) fn count_crashes(&mut self) {
@@ -128,13 +116,19 @@ impl Run {
         }
     }
 
-    fn doom(&mut self, who: usize, most_effects: usize) -> bool {
-        always(self.site.doom = Some((who, self.rng.usize(..=most_effects))))
+    fn flaw(&mut self, flaw: Flaw) {
+        let port = self.some_place().0;
+        self.site.set_flaw(&port, flaw, true);
     }
 
-    fn flaw(&mut self, flaw: Flaw) -> bool {
-        let port = self.some_place().0;
-        always(self.site.set_flaw(&port, flaw, true))
+    fn depose_or_wake(&mut self) -> bool {
+        let unsent = std::mem::take(&mut self.unsent);
+        if unsent.is_empty() {
+            self.unsent = self.site.depose_director();
+            return false;
+        }
+        unsent.into_iter().for_each(|orders| self.happen(orders));
+        true
     }
 
     fn must_stay_off(&self, agent: usize) -> bool {
@@ -159,10 +153,11 @@ impl Run {
             }
             self.site.hosts[agent].ledger = Default::default();
         }
-        always(self.site.set_power(agent, true))
+        self.site.set_power(agent, true);
+        true
     }
 
-    fn take_message(&mut self) -> Option<(usize, Pending)> {
+    fn take_message(&mut self) -> Option<Pending> {
         let (at, agent) =
             self.site.queue.iter().enumerate().rev().find_map(|(at, it)| match it {
                 Pending::Orders(agent, _) | Pending::Message(agent, ..) => Some((at, *agent)),
@@ -170,7 +165,7 @@ impl Run {
             })?;
         // What has been overtaken arrives last, and is corrected only by the next session.
         self.site.queue.push(Pending::Connect(agent));
-        Some((agent, self.site.queue.remove(at)))
+        Some(self.site.queue.remove(at))
     }
 
     fn echo(&mut self) -> bool {
@@ -178,7 +173,21 @@ impl Run {
         if let Pending::Message(agent, ..) = echo {
             self.site.queue.push(Pending::Connect(agent));
         }
-        always(self.happen(echo))
+        self.happen(echo);
+        true
+    }
+
+    fn echo_after_restart(&mut self) -> bool {
+        let agent = self.rng.choice(self.site.agents()).unwrap_or(FABRIC);
+        self.site.restart_agent(agent);
+        self.site.connect(agent);
+        self.slow = Some(|it| matches!(it, Pending::Orders(..)));
+        let old =
+            self.echoes.iter().filter(|it| matches!(it, Pending::Orders(to, _) if *to == agent));
+        self.rng
+            .choice(old.cloned().collect::<Vec<_>>())
+            .map(|orders| self.happen(orders))
+            .is_some()
     }
 
     /// A device is moved away, back, and away again, and its host's reports arrive only afterwards.
@@ -224,7 +233,8 @@ impl Run {
 
     fn roll_back(&mut self) -> bool {
         let Some(backup) = self.backup.take() else {
-            return !always(self.backup = Some(self.site.back_up()));
+            self.backup = Some(self.site.back_up());
+            return false;
         };
         (self.echoes, self.unsent, self.has_restored) = (Vec::new(), Vec::new(), true);
         self.site.restore(backup);

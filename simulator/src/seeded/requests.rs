@@ -43,7 +43,10 @@ impl Run {
         let (ids, choice) = (self.some_ids(), self.rng.u8(..12));
         let result = match choice {
             0..6 => self.site.put_allowing(name, &spec, allow_erase),
-            6..9 => Ok(self.site.delete(name, (choice == 6).then_some(&host))),
+            6..9 => {
+                self.site.delete(name, (choice == 6).then_some(&host));
+                Ok(())
+            }
             9 => self.site.remove(name, &ids, allow_erase),
             _ => self.site.move_to(name, &ids),
         };
