@@ -101,6 +101,15 @@ where
     input.deserialize_str(crate::text::Parse::new())
 }
 
+/// For a limit that may be left out. One with no value is refused: most likely a template's
+/// variable was empty, and reading that as no limit would be unsafe.
+pub fn given<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    input: D,
+) -> Result<Option<T>, D::Error> {
+    let missing = || de::Error::custom("this limit has no value; give one, or leave the key out");
+    Option::deserialize(input)?.ok_or_else(missing).map(Some)
+}
+
 /// A value that remembers its line, for rules that can be checked only once more has been read.
 pub type Located<T> = serde_saphyr::Spanned<T>;
 

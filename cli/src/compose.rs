@@ -3,10 +3,10 @@
 use std::fs::File;
 use std::io::Read;
 
-use anyhow::{Context as _, Result, bail, ensure};
+use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use laneyard_api::limits::DOCUMENT_BYTES;
 use laneyard_api::rest::{Composition, CompositionState, Device};
-use laneyard_api::{Code, CompositionName, HostName, Period, document, list};
+use laneyard_api::{Code, CompositionName, HostName, Kind, Period, document, list};
 use laneyard_client::{Error, Method, Reply, Request};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
@@ -66,7 +66,7 @@ pub(crate) async fn compose(cx: &Context, request: Compose) -> Result<()> {
 }
 
 /// The line is of a request that we wrote, which the user has never seen.
-fn without_line(mut error: anyhow::Error) -> anyhow::Error {
+pub(crate) fn without_line(mut error: anyhow::Error) -> anyhow::Error {
     if let Some(Error::Refused(problem)) = error.downcast_mut()
         && let Some(line) = problem.line.take()
     {
@@ -163,7 +163,15 @@ pub(crate) async fn transfer(
     if !reply.in_progress && !how.dry_run && verb == "remove" {
         note(format!("Nothing to do: {name} does not hold {}.", list(ids)));
     }
-    see_through(cx, reply, how).await.map(drop)
+    see_through(cx, reply, how).await.map(drop).map_err(|error| match error.downcast_ref() {
+        // An adoption is never undone, since that would erase what was adopted.
+        Some(Error::Refused(problem))
+            if verb == "adopt" && problem.code.is(Code::CompositionFailed) =>
+        {
+            anyhow!("{name} has adopted them, with their data, but is degraded: {problem}")
+        }
+        _ => error,
+    })
 }
 
 /// Sends a whole spec. It is not done if another request replaces it on the way.
@@ -233,10 +241,17 @@ pub(crate) async fn decompose(
 ) -> Result<()> {
     let path = ["compositions", name.as_str()];
     // Deleting what is not there succeeds, but a mistyped name should not look like a release.
+    let mut going = Vec::new();
     let nothing = match cx.client.get(&path).send().await {
         Err(Error::Refused(problem)) if problem.code.is(Code::NotFound) => Some(problem.detail),
         found => {
             let Composition { hosts, claims, .. } = decode(&found?.json)?;
+            going.extend(
+                claims
+                    .iter()
+                    .filter(|it| host.as_ref().is_none_or(|host| it.host == *host))
+                    .cloned(),
+            );
             let is_there =
                 |host| hosts.contains(host) || claims.iter().any(|claim| claim.host == *host);
             host.as_ref()
@@ -251,8 +266,16 @@ pub(crate) async fn decompose(
     let path: Vec<_> =
         path.into_iter().chain(host.iter().flat_map(|host| ["hosts", host.as_str()])).collect();
     if let Some(has_agreed) = force.filter(|_| !how.dry_run) {
-        let risk = "Devices that are in use will be pulled from under their jobs, which can crash a host and lose unwritten data.";
-        confirm(has_agreed, risk, name.as_str())?;
+        let held = going.iter().filter_map(|it| {
+            Some(format!(" {} waits for {}.", it.device, it.waiting_for.as_ref()?))
+        });
+        let risk = format!(
+            "Whichever of {} is in use will be pulled from under its job, which can crash the host \
+             and lose unwritten data.{}",
+            list(going.iter().map(|claim| claim.device)),
+            held.collect::<String>()
+        );
+        confirm(has_agreed, &risk, name.as_str())?;
     }
     let request = cx.client.request(Method::DELETE, &path).flag("force", force.is_some());
     let reply = request.flag("dry_run", how.dry_run).send().await?;
@@ -266,6 +289,16 @@ pub(crate) async fn decompose(
         json if how.waiting.no_wait => Some(json),
         json => progress::follow(cx, json, how.waiting.timeout, has_left).await?,
     };
+    for drive in
+        going.iter().filter(|it| it.kind == Kind::Nvme && !how.dry_run && !how.waiting.no_wait)
+    {
+        // Its user would otherwise take it that the data has gone.
+        let it: Device =
+            decode(&cx.client.get(&["devices", &drive.device.to_string()]).send().await?.json)?;
+        if let Some(reason) = it.reason.filter(|_| it.needs_cleaning) {
+            note(format!("{} has not been erased yet. It is {}: {reason}.", it.id, it.state));
+        }
+    }
     match left {
         Some(json) => return cx.out.show(&json, |it| summary(&it)),
         None if how.dry_run => cx.out.say(format!("{name} holds nothing, and would go at once.")),

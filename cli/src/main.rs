@@ -61,9 +61,26 @@ async fn run(Args { command, connection, .. }: Args, out: Output) -> Result<()> 
             output::print(String::from_utf8_lossy(&script).trim_end());
             Ok(())
         }
+        Command::Client(command) if has_stray_filter(&command) => {
+            let why = "filters such as --kind and --label are only for listing";
+            Args::command().error(clap::error::ErrorKind::ArgumentConflict, why).exit()
+        }
         Command::Client(command) => {
             ask(*command, &Context { client: login::connect(connection)?, out }).await
         }
+    }
+}
+
+/// Clap lets a list's filters stand anywhere, where they would seem to narrow a change.
+fn has_stray_filter(command: &ClientCommand) -> bool {
+    match command {
+        ClientCommand::Devices { action: Some(action), filter } => {
+            !matches!(action, Devices::List) && *filter != Default::default()
+        }
+        ClientCommand::Hosts { action: Some(action), label } => {
+            !matches!(action, Hosts::List) && !label.is_empty()
+        }
+        _ => false,
     }
 }
 
@@ -85,7 +102,9 @@ async fn ask(command: ClientCommand, cx: &Context) -> Result<()> {
         ClientCommand::Devices { action, filter } => match action.unwrap_or(Devices::List) {
             Devices::List => inventory::devices(cx, filter).await,
             Devices::Show { id } => inventory::device(cx, cx.client.get(&["devices", &id])).await,
-            Devices::Quarantine { id, reason } => upkeep::quarantine(cx, &id, reason).await,
+            Devices::Quarantine { id, reason } => {
+                upkeep::quarantine(cx, &id, reason).await.map_err(compose::without_line)
+            }
             Devices::Admit { id, as_is, yes } => upkeep::admit(cx, &id, as_is, yes).await,
             Devices::Erase { ids, yes, how } => upkeep::erase(cx, &ids, yes, &how).await,
             Devices::Adopt { ids, to, how } => {

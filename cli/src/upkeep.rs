@@ -204,7 +204,7 @@ pub(crate) async fn reclaim(
             progress::poll(cx, &["hosts", name.as_str()], how.waiting.timeout, pending).await?;
     }
     cx.out.show(&json, |it: Reclamation| match it.host.devices.len() {
-        0 => format!("Took {count} from {name}. Drives and GPUs are `dirty` until another host has cleaned them."),
+        0 => format!("Took {count} from {name}. To be erased on another host: {erased}."),
         _ => format!("Taking {count} from {name}."),
     })
 }

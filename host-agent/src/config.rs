@@ -21,6 +21,7 @@ pub struct Config {
     pub(crate) token: Option<EnrolmentToken>,
     pub(crate) state_dir: Option<PathBuf>,
     pub(crate) labels: Option<Labels>,
+    #[serde(default, deserialize_with = "laneyard_api::document::given")]
     pub(crate) max_devices: Option<Number<0, DEVICES_PER_HOST>>,
     pub(crate) hot_plug: Option<bool>,
     /// False for a kernel that enlarges its ports' windows as devices arrive.

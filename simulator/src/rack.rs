@@ -33,6 +33,7 @@ struct HostEntry {
     name: HostName,
     labels: Option<Labels>,
     ports: Option<Number<0, DEVICES_PER_HOST>>,
+    #[serde(default, deserialize_with = "laneyard_api::document::given")]
     max_devices: Option<Number<0, DEVICES_PER_HOST>>,
     /// Each port's prefetchable window.
     window: Option<ByteSize>,
@@ -73,6 +74,7 @@ impl HostEntry {
 #[serde(deny_unknown_fields)]
 struct ChassisEntry {
     name: ChassisName,
+    #[serde(default, deserialize_with = "laneyard_api::document::given")]
     power_budget: Option<Number<0, WATTS>>,
     devices: Vec<DeviceEntry>,
 }
@@ -304,6 +306,11 @@ mod tests {
             ("node-3", "node-2", "line 5: host node-2 is listed twice"),
             ("chassis-3", "chassis-1", "line 19: chassis chassis-1 is listed twice"),
             ("L40S, count", "L40S, cout", "line 21: unknown key `cout`; did you mean `count`?"),
+            (
+                "name: chassis-3",
+                "name: c\n    power_budget:",
+                "line 20: this limit has no value; give one, or leave the key out",
+            ),
             ("kind: fpga", "kind: memory", "line 24: memory is not supported yet"),
         ] {
             let error = document::read::<Rack>(DEFAULT.replace(from, to).as_bytes()).unwrap_err();

@@ -66,7 +66,8 @@ pub(crate) enum Devices {
     },
 }
 
-#[derive(Flags)]
+#[derive(Flags, Default, PartialEq)]
+#[command(next_help_heading = "Filters, for listing")]
 pub(crate) struct DeviceFilter {
     /// Only this kind: gpu, nvme, nic, fpga or other
     #[arg(long, global = true)]

@@ -60,6 +60,9 @@ fn a_dead_host_is_reclaimed_and_a_drive_that_will_not_erase_is_quarantined() {
     says(site.refused(&format!("devices erase {drive} nic-1 --yes")), "neither a drive nor a GPU");
     assert_eq!(site.json(&format!("devices show {drive}"))["state"], "quarantined");
     assert_eq!(site.json(&format!("devices erase {drive} --yes"))["state"], "free");
+    site.ok(&format!("compose b --host node-2 --device {drive}"));
+    site.ok(&format!("demo fault wipe {drive}"));
+    says(site.run("decompose b").stderr, "has not been erased yet. It is quarantined");
     site.ok("demo fault off node-1 --clear");
     await_text(&site, "hosts check node-1", "Nothing is wrong");
 }
@@ -100,6 +103,7 @@ fn a_restore_freezes_the_fabric_until_it_and_its_bindings_are_adopted() {
     await_text(&site, "fabrics", "online");
     says(site.refused("compose more --host node-3 --gpu 1"), "frozen");
 
+    says(site.run("hosts check node-3").stdout, "fabric pcie is frozen");
     says(site.refused("fabrics adopt pcie --erase-drives"), "Add --yes");
     assert_eq!(
         site.json("fabrics adopt pcie --erase-drives --yes")["erases"].as_array().unwrap().len(),
@@ -138,6 +142,7 @@ fn maintenance_names_who_is_affected_and_faults_are_refused_when_they_make_no_se
 
     site.ok("demo fault narrow gpu-1");
     await_text(&site, "devices show gpu-1", "runs at x4, though both ends allow x16");
+    assert_eq!(site.run("devices erase nvme-1 --kind gpu --yes").code, Some(2));
     says(site.refused("demo fault rebot node-1"), "did you mean `reboot`");
     says(site.refused("demo fault job gpu-1"), "no host has it open");
     says(site.refused("demo fault reboot"), "`reboot HOST`");

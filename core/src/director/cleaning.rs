@@ -45,9 +45,11 @@ pub(super) fn distrust(tx: &mut Transaction, id: DeviceId, why: &str) {
 pub(super) fn is_due(model: &Model, claim: &Claim) -> bool {
     let (device, allocation) =
         (&model.devices[&claim.device()], &model.allocations[&claim.allocation]);
-    let Some(dirt) = device.dirt.as_ref().filter(|_| device.present) else { return false };
+    if device.dirt.is_none() || !device.present {
+        return false;
+    }
     if allocation.owner == Owner::Cleaning {
-        return dirt.is_waste && device.quarantine.is_none();
+        return device.is_waste();
     }
     // A host that is restarted before the unbind would, without a gate, have the device again.
     let host = &model.hosts[&claim.host];

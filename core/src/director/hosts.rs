@@ -49,8 +49,8 @@ pub(super) fn configure(
     if agentless {
         refuse_if_alive(tx, name, "it does run one")?;
     }
-    if cleaning && agentless {
-        return Err(Code::Conflict.because("a host needs an agent to clean devices"));
+    if cleaning && (Host { agentless, ..old.clone() }).changes_only_while_off() {
+        return Err(Code::Conflict.because("a cleaning host needs an agent, and hot-plug"));
     }
     if cleaning && !old.cleaning && !tx.tenants_on(name).is_empty() {
         return Err(Code::Conflict.because(format!(

@@ -35,9 +35,13 @@ pub(super) fn admit(
     let (id, allocation) = (device.id, tx.allocation(device.id));
     let is_in_use = allocation.is_some_and(|it| it.composition().is_some());
     let is_dirty = device.dirt.is_some() && !is_in_use;
-    if is_dirty && as_is && (allocation.is_some() || super::cleaning::is_foreign(tx, device)) {
+    if super::cleaning::is_foreign(tx, device) {
+        let why = format!("{id} is foreign; `laneyard devices adopt {id} --to NAME` takes it over");
+        return Err(Code::Conflict.because(why));
+    }
+    if is_dirty && as_is && allocation.is_some() {
         return Err(
-            Code::Conflict.because(format!("{id} is bound to a host; wait until it has left"))
+            Code::Conflict.because(format!("{id} is being cleaned; wait until that has ended"))
         );
     }
     if is_dirty && !as_is && id.kind == Kind::Nvme && device.quarantine.is_some() {

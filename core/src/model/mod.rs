@@ -287,8 +287,8 @@ impl Indexes {
             Record::Device(device) => {
                 self.port.set(device.place.fabric_port(), device.id, member);
                 self.fabric.set(device.place.fabric.clone(), device.id, member);
-                let is_waste = device.dirt.as_ref().is_some_and(|dirt| dirt.is_waste);
-                mark(&mut self.waste, device.id, member && is_waste && device.quarantine.is_none());
+
+                mark(&mut self.waste, device.id, member && device.is_waste());
                 for alias in device.serial.iter().chain(&device.uuid) {
                     self.alias.set(alias.to_lowercase(), device.id, member);
                 }

@@ -139,6 +139,13 @@ pub struct Device {
     pub dirt: Option<Dirt>,
 }
 
+impl Device {
+    /// Whether it will be cleaned as soon as a host can take it.
+    pub(crate) fn is_waste(&self) -> bool {
+        self.quarantine.is_none() && self.dirt.as_ref().is_some_and(|dirt| dirt.is_waste)
+    }
+}
+
 /// Says that a device may hold someone's data. It is stored before that can become true.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Dirt {

@@ -167,7 +167,9 @@ impl Obstruction {
             },
             Self::HostLimit { needed, limit, .. } => {
                 let request = spec.devices.iter_mut().max_by_key(|request| request.count)?;
-                request.count = request.count.saturating_sub(u32::try_from(needed - limit).ok()?);
+                // By halves, because a device that goes may take its port's others with it.
+                let fewer = u32::try_from((needed - limit).div_ceil(2)).ok()?;
+                request.count = request.count.saturating_sub(fewer);
                 request.ids.truncate(request.count as usize);
             }
             Self::Port { device, .. } | Self::Power { device, .. } => {
@@ -325,8 +327,12 @@ fn misfit_in_words(misfit: Misfit) -> (String, String, String) {
                 mebibytes => format!("{}G", mebibytes >> 10),
             };
             // Rounding could make the two sizes look the same.
-            let short = ByteSize(needed.0 - has.0);
-            let has = format!("{has}, which is {short} too little");
+            let has = match has.to_string() {
+                same if same == needed.to_string() => {
+                    format!("{} less", ByteSize(needed.0 - has.0))
+                }
+                has => has,
+            };
             (
                 format!("{kind} window of {needed} with its alignment"),
                 has,

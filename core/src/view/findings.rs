@@ -64,18 +64,21 @@ pub(super) fn of_device(model: &Model, device: &Device) -> Vec<Finding> {
     at_switch.chain(on_host).flat_map(link_findings).collect()
 }
 
-pub(super) fn of_fabric(model: &Model, Fabric { name, frozen, .. }: &Fabric) -> Vec<Finding> {
-    let frozen = frozen.then(|| {
-        let detail =
-            "its agents have had orders that this database does not know of, as after a restore";
+fn frozen(Fabric { name, frozen, .. }: &Fabric) -> Option<Finding> {
+    frozen.then(|| {
+        let detail = format!(
+            "fabric {name} is frozen: its agents have had orders that this database does not know \
+             of, as after a restore"
+        );
         let fix =
             format!("See what `laneyard fabrics adopt {name} --dry-run` would do, then adopt it");
         Code::Frozen.found(Severity::Problem, detail, fix)
-    });
-    frozen
-        .into_iter()
-        .chain(model.watches(&AgentId::Fabric(name.clone())).flat_map(link_findings))
-        .collect()
+    })
+}
+
+pub(super) fn of_fabric(model: &Model, fabric: &Fabric) -> Vec<Finding> {
+    let links = model.watches(&AgentId::Fabric(fabric.name.clone())).flat_map(link_findings);
+    frozen(fabric).into_iter().chain(links).collect()
 }
 
 pub(super) fn of_host(model: &Model, host: &Host) -> Vec<Finding> {
@@ -139,7 +142,7 @@ fn of_setup(model: &Model, host: &Host) -> Vec<Finding> {
         warn(Code::NoHotPlug, "it cannot hot-plug, so it changes only while off", &off);
     }
     let risk = "so a job can take a device between its release and the unbind, or before its claim is confirmed";
-    let install = "Run `laneyard gate install` on the host, and restart it";
+    let install = "Run `laneyard gate install --slot N,N` on the host, and restart it";
     let ports =
         model.adapters(name).into_iter().flat_map(|(_, it)| planner::usable_ports(model, it));
     let open: Vec<_> =
@@ -173,6 +176,13 @@ pub fn host_check(model: &Model, host: &Host) -> HostCheck {
     let ports: Vec<_> =
         adapters.iter().flat_map(|(_, it)| planner::usable_ports(model, it)).collect();
     let (models, mut findings) = (planner::capacity(model, &host.name), of_host(model, host));
+    for (fabric, _) in &adapters {
+        let away = model.agent_trouble(&AgentId::Fabric((*fabric).clone()));
+        findings.extend(away.map(|why| {
+            Code::AgentAway.found(Severity::Problem, why, "Start it, or mend its switch")
+        }));
+        findings.extend(frozen(&model.fabrics[*fabric]));
+    }
     for fit in models.iter().filter(|fit| fit.fits == 0) {
         let (detail, limit) =
             (format!("no {} fits", fit.model), fit.limit.as_deref().unwrap_or_default());

@@ -37,6 +37,9 @@ pub fn device(model: &Model, device: &Device, seen_by: Option<&TenantName>) -> r
         Some(what) if device.quarantine.is_none() => {
             reason.map(|it| format!("{it}, and waits for {what}"))
         }
+        _ if allocation.is_none() && state != rest::DeviceState::Dirty && device.is_waste() => {
+            reason.map(|it| format!("{it}; after that, it will be cleaned"))
+        }
         _ => director::cleaner(model, device).err().flatten().or(reason),
     };
     let owner = (allocation.and_then(|allocation| allocation.composition()))

@@ -16,7 +16,7 @@ use utoipa_axum::routes;
 
 use super::auth::{Admin, Caller};
 use super::extract::{
-    self, Both, Conditions, Document, Flag, Paging, Path, Query, deadline, is_set,
+    self, Both, Conditions, Document, Flag, Paging, Path, Query, Wait, deadline, is_set,
 };
 use super::{App, Reply, refuse};
 
@@ -39,13 +39,6 @@ struct Filter {
     #[serde(default)]
     #[param(required = false)]
     label: Vec<String>,
-}
-
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-struct Wait {
-    /// How long to hold the reply while work is in progress: up to an hour.
-    wait: Option<Period>,
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -123,6 +123,13 @@ pub(super) fn labels(pairs: &[String]) -> Reply<Labels> {
     Ok(labels)
 }
 
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct Wait {
+    /// How long to hold the reply while work is in progress: up to an hour.
+    pub(super) wait: Option<Period>,
+}
+
 pub(super) fn deadline(wait: Option<Period>) -> Reply<Instant> {
     match wait.unwrap_or_default() {
         Period(wait) if wait <= WAIT => Ok(Instant::now() + wait),

@@ -5,7 +5,7 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use laneyard_api::agent::AgentId;
 use laneyard_api::rest::{Adoption, Device, Fabric, Host, HostSettings, Reclamation, Withholding};
-use laneyard_api::{ChassisName, DeviceRef, FabricName, HostName, Period};
+use laneyard_api::{ChassisName, DeviceRef, FabricName, HostName};
 use laneyard_core::{Action, Model, Target, view};
 use serde::Deserialize;
 use utoipa::IntoParams;
@@ -13,7 +13,9 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::auth::{Admin, Caller};
-use super::extract::{Both, Document, Flag, Nothing, Optional, Path, Query, deadline, is_set};
+use super::extract::{
+    Both, Document, Flag, Nothing, Optional, Path, Query, Wait, deadline, is_set,
+};
 use super::{App, Reply};
 
 pub(super) fn routes() -> OpenApiRouter<App> {
@@ -36,13 +38,6 @@ struct DryRun {
     /// Answer with what would be done, and do nothing.
     #[param(value_type = Option<bool>)]
     dry_run: Option<Flag>,
-}
-
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-struct Wait {
-    /// How long to hold the reply while work is in progress: up to an hour.
-    wait: Option<Period>,
 }
 
 #[derive(Deserialize, IntoParams)]

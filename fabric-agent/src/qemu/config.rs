@@ -159,6 +159,7 @@ impl<'de> Deserialize<'de> for Device {
 struct Fields {
     guests: Vec<Located<Guest>>,
     devices: Vec<Located<Device>>,
+    #[serde(default, deserialize_with = "laneyard_api::document::given")]
     power_budget: Option<Number<0, WATTS>>,
 }
 

@@ -239,6 +239,9 @@ impl Demo {
             }
             (Kind::Miscable, AgentId::Host(host)) => {
                 let other = self.host_beside(&targets[1], &rig)?;
+                if other == *host {
+                    return Err(invalid("name two different hosts".to_owned()));
+                }
                 rig.hardware().miscable(host, &other, is_on);
             }
             (kind, _) => {

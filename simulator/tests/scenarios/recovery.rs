@@ -50,6 +50,16 @@ fn force_takes_only_what_is_in_use_and_that_is_cleaned_afterwards() {
 }
 
 #[test]
+fn a_device_that_has_hung_one_host_is_not_passed_on_to_the_next() {
+    let mut site = Site::new(rack(2, &["H100"]));
+    site.compose("a", ONE_GPU);
+    site.flaw("a/1", Flaw::Hang, true);
+    site.force("a");
+    assert_eq!(site.outcome("a"), "gone");
+    says(site.standing("gpu-1"), "quarantined: it was taken from h1 while waiting for the kernel");
+}
+
+#[test]
 fn a_surprise_removal_degrades_one_composition_until_the_device_is_back_or_removed() {
     let mut site = Site::new(rack(1, &["H100 H100 H100"]));
     site.compose("a", &gpus("h1", 2));

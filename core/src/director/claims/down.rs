@@ -4,7 +4,7 @@ use laneyard_api::agent::{FabricOutcome, HostOutcome, HostWant};
 use laneyard_api::rest::Phase;
 
 use super::{enter, is_a_job, is_unbound, record};
-use crate::director::cleaning;
+use crate::director::{cleaning, withholding};
 use crate::model::records::{Claim, HostOrder};
 use crate::model::{Model, Transaction};
 
@@ -103,6 +103,11 @@ fn unbind(tx: &mut Transaction, claim: Claim) {
     if is_overruled(tx, &claim) && !tx.hosts[&claim.host].keep_off {
         let message = format!("took {} from {} by force", claim.device(), claim.host);
         record(tx, "claim.forced", &claim, message);
+        // It could hang the host that cleans it too.
+        if let Some(HostOutcome::Stuck(what)) = tx.host_answer(&claim) {
+            let why = format!("it was taken from {} while waiting for {what}", claim.host);
+            withholding::quarantine(tx, claim.device(), why);
+        }
     }
     let result = match tx.host_answer(&claim) {
         Some(HostOutcome::Released(result)) if want(&claim) == Some(HostWant::Clean) => {

@@ -100,9 +100,8 @@ fn follow_host(tx: &mut Transaction, claim: Claim) {
         Some(HostOutcome::NoRoom { why, bars }) => {
             inventory::learn_bars(tx, device, &bars);
             format!(
-                "{why}. The host is at fault, not the device; `laneyard hosts check {}` has its \
-                 windows and the setting to change",
-                claim.host
+                "{why}. The host is at fault, not the device: reserve more in its firmware setup, \
+                 or with the kernel option `pci=realloc,hpmmioprefsize=`"
             )
         }
         Some(HostOutcome::Broken(why)) => {
