@@ -25,7 +25,7 @@ pub(super) struct Judge {
     /// Drives put in behind a composition's back, which it can read until their serial is known.
     planted: BTreeMap<Place, u64>,
     forced: BTreeSet<Port>,
-    /// Bindings that this database never ordered.
+    /// Bindings that this database never ordered, or has disowned.
     foreign: BTreeSet<Port>,
 }
 
@@ -78,6 +78,12 @@ impl Judge {
                 && (is_by_force || forced.contains(port))
             {
                 self.forced.insert(port.clone());
+            }
+            // A restored database may have ordered a bind before it learnt that it was behind.
+            let is_disowned = before.claim(device.id).is_some() && after.claim(device.id).is_none();
+            let was_frozen = before.fabric(&device.place.fabric).is_ok_and(|it| it.frozen);
+            if is_disowned && was_frozen && matches!(request, Some(Action::AdoptFabric { .. })) {
+                self.foreign.insert(port.clone());
             }
             if request.is_some_and(|action| gives_up(action, device, before, after)) {
                 self.consent.insert(place(device));
