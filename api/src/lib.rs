@@ -6,17 +6,21 @@
 #[macro_use]
 mod text;
 
+mod address;
 pub mod agent;
 pub mod document;
 mod hardware;
 mod health;
 mod ids;
 pub mod limits;
+pub mod machine;
+mod path;
 mod problem;
 pub mod rest;
 mod spec;
 mod units;
 
+pub use address::Address;
 pub use hardware::{
     Adapter, Bar, Chassis, Endpoint, Gate, Hop, HostFacts, HotplugPort, Inventory, Link, PciId,
     Port, Slot, Switch,
@@ -26,6 +30,7 @@ pub use ids::{
     ChassisName, CompositionId, CompositionName, DeviceId, FabricName, Fingerprint, Generation,
     HostName, Kind, SwitchName, TenantName, TermId, TokenName,
 };
+pub use path::{Ceiling, GdsRoute, Judgement, PathClass, Proof, Verdict, Verification};
 pub use problem::{Code, Obstacle, ObstacleKind, Problem};
 pub use spec::{DeviceRef, DeviceRequest, Hosts, Labels, Locality, ModelQuery, Reason, Spec};
 pub use text::{Invalid, Open, count_of, did_you_mean, list};

@@ -8,7 +8,6 @@ mod pci;
 mod room;
 
 pub use catalogue::{Identity, Product, identify, products};
-pub use pci::{
-    Address, SlotCapabilities, bridge_windows, placed_bars, slot_capabilities, unplaced_bars,
-};
+pub use laneyard_api::Address;
+pub use pci::{SlotCapabilities, bridge_windows, placed_bars, slot_capabilities, unplaced_bars};
 pub use room::{Misfit, Needs};
