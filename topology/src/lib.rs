@@ -5,9 +5,11 @@
 
 mod catalogue;
 mod pci;
+mod read;
 mod room;
 
 pub use catalogue::{Identity, Product, identify, products};
 pub use laneyard_api::Address;
 pub use pci::{SlotCapabilities, bridge_windows, placed_bars, slot_capabilities, unplaced_bars};
+pub use read::{Format, Reading, Unreadable, read_capture, read_captures};
 pub use room::{Misfit, Needs};
