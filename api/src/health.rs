@@ -8,7 +8,7 @@ use crate::{HostName, HotplugPort, Kind, Open};
 keywords! {
     /// More may be added.
     Severity, "severity" {
-        /// It keeps work from being done.
+        /// It keeps work from being done. On a path, it blocks the direct route.
         Problem = "problem",
         /// Work goes on, but slower or less safely.
         Warning = "warning",
@@ -34,6 +34,29 @@ keywords! {
         NarrowLink = "narrow_link",
         LinkErrors = "link_errors",
         Frozen = "frozen",
+        SlowLink = "slow_link",
+        TreeUnknown = "tree_unknown",
+        AcsRedirect = "acs_redirect",
+        Iommu = "iommu",
+        HostBridge = "host_bridge",
+        GpuModel = "gpu_model",
+        GpuDriver = "gpu_driver",
+        UnplacedBar = "unplaced_bar",
+        SmallBar = "small_bar",
+        NvidiaFs = "nvidia_fs",
+        StorageDriver = "storage_driver",
+        StalePeerTable = "stale_peer_table",
+        KernelP2pdma = "kernel_p2pdma",
+        DriverRegistry = "driver_registry",
+        NvmeMultipath = "nvme_multipath",
+        CufileSettings = "cufile_settings",
+        FileSystem = "file_system",
+        Raid = "raid",
+        DeviceMapper = "device_mapper",
+        Integrity = "integrity",
+        Transport = "transport",
+        RdmaPort = "rdma_port",
+        PeerMemory = "peer_memory",
     }
 }
 
@@ -47,12 +70,19 @@ pub struct Finding {
     pub detail: String,
     /// What to do about it.
     pub fix: String,
+    /// Whether the fix takes a reboot.
+    #[serde(default)]
+    pub needs_reboot: bool,
+    /// The file or register that was read.
+    #[serde(default)]
+    pub source: Option<String>,
 }
 
 impl FindingCode {
     pub fn found(self, severity: Severity, detail: impl ToString, fix: impl ToString) -> Finding {
         let (detail, fix) = (detail.to_string(), fix.to_string());
-        Finding { severity: severity.into(), code: self.into(), detail, fix }
+        let (severity, code) = (severity.into(), self.into());
+        Finding { severity, code, detail, fix, needs_reboot: false, source: None }
     }
 }
 
