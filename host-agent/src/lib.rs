@@ -1,6 +1,7 @@
 //! The host agent: the core's state machine, run against an operating system through a [`Backend`].
 
 mod config;
+mod files;
 mod linux;
 
 use std::convert::Infallible;
@@ -15,6 +16,7 @@ pub use laneyard_core::agent::host::{Sight, Signal, Step, StepResult};
 use tokio::task::JoinSet;
 
 pub use self::config::Config;
+pub use self::files::LiveFiles;
 use self::linux::Linux;
 pub use self::linux::{fake, gate};
 

@@ -54,8 +54,7 @@ pub fn products() -> &'static [Product] {
 pub fn identify(endpoint: &Endpoint) -> Identity {
     let id = endpoint.pci_id;
     let product = PRODUCTS.iter().find(|product| product.pci_id == id);
-    let listed = || pci_ids::Device::from_vid_pid(id.vendor, id.device).map(|found| found.name());
-    let named = product.map(|product| product.model).or_else(|| listed().map(trade_name));
+    let named = model_name(id);
     Identity {
         kind: (endpoint.kind.or(product.map(|product| product.kind)))
             .unwrap_or_else(|| kind_of_class(endpoint.class)),
@@ -63,6 +62,12 @@ pub fn identify(endpoint: &Endpoint) -> Identity {
         model: (endpoint.model.as_deref().or(named)).map_or_else(|| id.to_string(), str::to_owned),
         power_watts: endpoint.power_watts.or(product.and_then(|product| product.power_watts)),
     }
+}
+
+pub(crate) fn model_name(id: PciId) -> Option<&'static str> {
+    let listed = || pci_ids::Device::from_vid_pid(id.vendor, id.device).map(|found| found.name());
+    let product = PRODUCTS.iter().find(|product| product.pci_id == id);
+    product.map(|product| product.model).or_else(|| listed().map(trade_name))
 }
 
 /// The database writes `GA102GL [A40]`: the chip, then the name that people use.

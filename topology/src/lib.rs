@@ -1,15 +1,18 @@
 //! What PCI says about a device: its name and kind, its address, its BARs and its slot, and
-//! whether a port has room for it.
+//! whether a port has room for it. And what it says about a machine: its tree, read from sysfs or
+//! from a capture, and whether data can go straight to its GPUs.
 //!
-//! Pure: callers read sysfs and pass the bytes in.
+//! Pure: callers do the reading, and pass in bytes or [`Files`].
 
 mod catalogue;
 mod config;
 mod cufile;
 mod files;
+mod host;
 mod pci;
 mod read;
 mod room;
+mod rules;
 mod system;
 mod tree;
 
@@ -17,10 +20,16 @@ pub use catalogue::{Identity, Product, identify, products};
 pub use config::decode_config;
 pub use cufile::read_cufile_json;
 pub use files::{Files, Missing, Snapshot, lines_with};
+pub use host::{healthy_host, pruned};
 pub use laneyard_api::Address;
 pub use pci::{SlotCapabilities, bridge_windows, placed_bars, slot_capabilities, unplaced_bars};
 pub use read::{Format, Reading, Unreadable, read_capture, read_captures};
 pub use room::{Misfit, Needs};
+pub use rules::links::line_rate;
+pub use rules::pair::crosses_host_bridge;
+pub use rules::{
+    RouteOutlook, cufile_json, gds_routes, judge_drive, judge_mount, judge_nic, judge_peer,
+};
 pub use system::read_machine;
 pub use system::software::CUFILE_JSON;
 pub use tree::{gpus, nics, nvme_controllers, path_class};

@@ -1,0 +1,96 @@
+//! This machine's `/sys`, `/proc` and `/etc`, for [`laneyard_topology::read_machine`].
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read};
+use std::path::PathBuf;
+use std::sync::{Mutex, PoisonError};
+
+use laneyard_topology::{Files, Missing, lines_with};
+
+/// The largest is the kernel's symbol table, at about a third of this.
+const FILE_BYTES: u64 = 64 << 20;
+
+/// Keep one for as long as the process runs, since it remembers what was costly to read.
+#[derive(Debug)]
+pub struct LiveFiles {
+    root: PathBuf,
+    searches: Mutex<Searches>,
+}
+
+#[derive(Debug, Default)]
+struct Searches {
+    /// The kernel's modules when the searches were made.
+    modules: Vec<String>,
+    found: BTreeMap<(String, String), String>,
+}
+
+fn missing(error: io::Error) -> Missing {
+    if error.kind() == ErrorKind::NotFound { Missing::Absent } else { Missing::Unreadable }
+}
+
+impl LiveFiles {
+    /// `root` is `/`, or a folder that stands in for it.
+    pub fn new(root: impl Into<PathBuf>) -> Self {
+        Self { root: root.into(), searches: Mutex::default() }
+    }
+
+    fn path(&self, path: &str) -> PathBuf {
+        self.root.join(path.trim_start_matches('/'))
+    }
+}
+
+impl Files for LiveFiles {
+    fn read(&self, path: &str) -> Result<Vec<u8>, Missing> {
+        let mut bytes = Vec::new();
+        let file = File::open(self.path(path)).map_err(missing)?;
+        file.take(FILE_BYTES + 1).read_to_end(&mut bytes).map_err(missing)?;
+        if bytes.len() as u64 > FILE_BYTES { Err(Missing::Unreadable) } else { Ok(bytes) }
+    }
+
+    fn link(&self, path: &str) -> Result<String, Missing> {
+        let target = fs::read_link(self.path(path)).map_err(missing)?;
+        target.into_os_string().into_string().map_err(|_| Missing::Unreadable)
+    }
+
+    fn list(&self, path: &str) -> Result<Vec<String>, Missing> {
+        let mut names = Vec::new();
+        for entry in fs::read_dir(self.path(path)).map_err(missing)? {
+            names.extend(entry.map_err(missing)?.file_name().into_string());
+        }
+        names.sort();
+        Ok(names)
+    }
+
+    fn search(&self, path: &str, words: &[&str]) -> Result<String, Missing> {
+        let modules = self.list("/sys/module").unwrap_or_default();
+        let mut searches = self.searches.lock().unwrap_or_else(PoisonError::into_inner);
+        if searches.modules != modules {
+            *searches = Searches { modules, found: BTreeMap::new() };
+        }
+        let key = (path.to_owned(), words.join("\n"));
+        if !searches.found.contains_key(&key) {
+            searches.found.insert(key.clone(), lines_with(&self.read(path)?, words));
+        }
+        Ok(searches.found[&key].clone())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_search_is_remembered_until_the_modules_change() {
+        let root = tempfile::tempdir().unwrap();
+        let (files, table) = (LiveFiles::new(root.path()), root.path().join("symbols"));
+        assert_eq!(files.search("/symbols", &["b"]), Err(Missing::Absent));
+        fs::write(&table, "a\nb1\n").unwrap();
+        assert_eq!(files.search("/symbols", &["b"]).unwrap(), "b1\n");
+        fs::write(&table, "b2\n").unwrap();
+        assert_eq!(files.search("/symbols", &["b"]).unwrap(), "b1\n");
+        fs::create_dir_all(root.path().join("sys/module/amdgpu")).unwrap();
+        assert_eq!(files.search("/symbols", &["b"]).unwrap(), "b2\n");
+        assert_eq!(files.read("/sys/module"), Err(Missing::Unreadable));
+    }
+}
