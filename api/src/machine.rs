@@ -13,6 +13,8 @@ use crate::{Address, Bar, PciId};
 #[serde(default)]
 pub struct Machine {
     pub functions: BTreeMap<Address, Function>,
+    /// Whether the tree is NCCL's: one function for each switch, and no root ports or host bridges.
+    pub is_outline: bool,
     /// Its release, such as `6.8.0-64-generic`.
     pub kernel: Option<String>,
     pub cpu: Cpu,

@@ -23,7 +23,7 @@ pub use files::{Files, Missing, Snapshot, lines_with};
 pub use host::{healthy_host, pruned};
 pub use laneyard_api::Address;
 pub use pci::{SlotCapabilities, bridge_windows, placed_bars, slot_capabilities, unplaced_bars};
-pub use read::{Format, Reading, Unreadable, read_capture, read_captures};
+pub use read::{CAPTURE_BYTES, Format, Reading, Unreadable, read_capture, read_captures};
 pub use room::{Misfit, Needs};
 pub use rules::links::line_rate;
 pub use rules::pair::crosses_host_bridge;

@@ -66,11 +66,12 @@ pub(crate) struct Chain<'a> {
     pub(crate) steps: Vec<(Address, &'a Function)>,
     /// Device 0 of the root bus, unless the capture breaks off below it.
     pub(crate) root: Option<Address>,
+    is_outline: bool,
 }
 
 impl<'a> Chain<'a> {
     pub(crate) fn of(machine: &'a Machine, mut address: Address) -> Self {
-        let mut steps = Vec::new();
+        let (mut steps, is_outline) = (Vec::new(), machine.is_outline);
         while let Some(function) = machine.functions.get(&address).filter(|_| steps.len() < DEPTH) {
             steps.push((address, function));
             match function.upstream {
@@ -79,12 +80,13 @@ impl<'a> Chain<'a> {
                     return Self {
                         steps,
                         root: Some(Address { device: 0, function: 0, ..address }),
+                        is_outline,
                     };
                 }
                 Upstream::Unknown => break,
             }
         }
-        Self { steps, root: None }
+        Self { steps, root: None, is_outline }
     }
 
     /// Where in each chain their lowest shared bridge is.
@@ -104,11 +106,14 @@ impl<'a> Chain<'a> {
 
     pub(crate) fn class(&self, other: &Self) -> PathClass {
         match (self.meeting(other), self.root.zip(other.root)) {
-            (Some((..=2, ..=2)), _) => PathClass::Pix,
+            (Some((..=1, ..=1)), _) => PathClass::Pix,
+            (Some((..=2, ..=2)), _) if !self.is_outline => PathClass::Pix,
             (Some(_), _) => PathClass::Pxb,
-            (None, Some((a, b))) if a == b => PathClass::Phb,
+            (None, Some((a, b))) if a == b && !self.is_outline => PathClass::Phb,
             (None, roots) => match self.numa_node().zip(other.numa_node()) {
                 Some((a, b)) if a != b => PathClass::Sys,
+                // NCCL does not tell one processor's host bridges apart.
+                Some(_) if roots.is_some() && self.is_outline => PathClass::Phb,
                 Some(_) if roots.is_some() => PathClass::Node,
                 _ => PathClass::Unknown,
             },

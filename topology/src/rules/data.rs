@@ -26,7 +26,7 @@ pub(super) const ERAS: &[(RangeInclusive<u16>, Era)] = &[
 ];
 
 /// NVIDIA's data-centre and professional GPUs: device id, name and GiB of memory.
-pub(super) const PROFESSIONAL: &[(u16, &str, u64)] = &[
+pub(crate) const PROFESSIONAL: &[(u16, &str, u64)] = &[
     (0x15f7, "P100 PCIe 12GB", 12),
     (0x15f8, "P100 PCIe 16GB", 16),
     (0x15f9, "P100 SXM2 16GB", 16),

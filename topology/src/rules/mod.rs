@@ -4,7 +4,7 @@
 //! gives a path its class and never a finding. `docs/doctor.md` lists the rules by the numbers that
 //! the comments here use.
 
-mod data;
+pub(crate) mod data;
 pub(crate) mod gpu;
 mod host;
 pub(crate) mod links;

@@ -97,7 +97,7 @@ fn function(files: Reader, address: Address, link: &str) -> Function {
 }
 
 /// From `16.0 GT/s PCIe`, or an older kernel's `8 GT/s`.
-fn generation(speed: &str) -> Option<u8> {
+pub(crate) fn generation(speed: &str) -> Option<u8> {
     let whole = speed.split(['.', ' ']).next()?;
     (1..).zip(["2", "5", "8", "16", "32", "64"]).find(|(_, it)| *it == whole).map(|(it, _)| it)
 }

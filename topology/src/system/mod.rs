@@ -3,7 +3,7 @@
 //! Nothing read here waits for a mount, a drive or a GPU, and none of it needs root, though without
 //! root ACS stays unknown.
 
-mod functions;
+pub(crate) mod functions;
 pub(crate) mod mounts;
 pub(crate) mod software;
 
