@@ -8,6 +8,7 @@ mod text;
 
 mod address;
 pub mod agent;
+pub mod doctor;
 pub mod document;
 mod hardware;
 mod health;

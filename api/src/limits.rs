@@ -23,6 +23,12 @@ pub const DEVICES_PER_FABRIC: usize = 16_384;
 /// A device's draw or a chassis's budget.
 pub const WATTS: u32 = 1_000_000;
 
+/// What one report on a machine judges: GPUs, and each of drives, NICs and mounts.
+pub const REPORT_GPUS: usize = 64;
+pub const REPORT_PEERS: usize = 256;
+/// The scratch file of a measurement.
+pub const PROBE_BYTES: u64 = 64 << 30;
+
 pub const PAGE_ITEMS: u32 = 1000;
 pub const WAIT: Duration = Duration::from_secs(3600);
 pub const ENROLMENT_LIFE: Duration = Duration::from_secs(30 * 24 * 3600);

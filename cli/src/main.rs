@@ -4,6 +4,7 @@ mod access;
 mod args;
 mod compose;
 mod compositions;
+mod doctor;
 mod gate;
 mod history;
 mod inventory;
@@ -49,6 +50,11 @@ async fn run(Args { command, connection, .. }: Args, out: Output) -> Result<()> 
             rehearse::fault(action, connection, out).await
         }
         Command::Gate { action, root } => gate::gate(action, &root, out),
+        Command::Doctor(flags) => doctor::doctor(flags, out),
+        Command::Probe { scratch, bytes, gpu } => {
+            laneyard_host_agent::probe(&scratch, bytes, gpu);
+            Ok(())
+        }
         Command::Demo(demo) => services::demo(demo, out).await,
         Command::Director(director) => services::director(director, out).await,
         Command::FabricAgent(file) => services::fabric_agent(file).await,

@@ -3,6 +3,7 @@
 mod config;
 mod files;
 mod linux;
+mod probe;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -19,6 +20,7 @@ pub use self::config::Config;
 pub use self::files::LiveFiles;
 use self::linux::Linux;
 pub use self::linux::{fake, gate};
+pub use self::probe::{probe, verify};
 
 /// How long a device may take to come up, unless the configuration says otherwise.
 pub const PATIENCE: Duration = Duration::from_secs(60);

@@ -5,18 +5,23 @@ use laneyard_api::limits::DOCUMENT_BYTES;
 use laneyard_api::machine::CufileSettings;
 use serde_json::{Value, json};
 
-/// Reads it as libcufile does: with `//` and `/* */` comments, but no stray commas.
-pub fn read_cufile_json(bytes: &[u8]) -> CufileSettings {
-    let faulty = |why: String| CufileSettings { fault: Some(why), ..CufileSettings::default() };
+/// As libcufile reads it: with `//` and `/* */` comments, but no stray commas.
+fn parse(bytes: &[u8]) -> Result<Value, String> {
     if bytes.len() > DOCUMENT_BYTES {
-        return faulty(format!("it is longer than {DOCUMENT_BYTES} bytes"));
+        return Err(format!("it is longer than {DOCUMENT_BYTES} bytes"));
     }
     let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-    let file: Value =
-        match serde_json::from_reader(CommentSettings::c_style().strip_comments(bytes)) {
-            Ok(file) => file,
-            Err(error) => return faulty(error.to_string()),
-        };
+    let file = serde_json::from_reader(CommentSettings::c_style().strip_comments(bytes));
+    let file: Value = file.map_err(|error| error.to_string())?;
+    let has_shape = file.is_object() && file.get("properties").is_none_or(Value::is_object);
+    has_shape.then_some(file).ok_or_else(|| "it, or its `properties`, is not an object".to_owned())
+}
+
+pub fn read_cufile_json(bytes: &[u8]) -> CufileSettings {
+    let file = match parse(bytes) {
+        Ok(file) => file,
+        Err(why) => return CufileSettings { fault: Some(why), ..CufileSettings::default() },
+    };
     let texts = |list: &Value| -> Vec<String> {
         list.as_array().into_iter().flatten().filter_map(Value::as_str).map(str::to_owned).collect()
     };
@@ -40,6 +45,28 @@ pub(crate) fn p2pdma_keys(everywhere: bool, for_nvme: bool) -> Value {
         "properties": { "use_pci_p2pdma": everywhere },
         "block": { "nvme": { "use_pci_p2pdma": for_nvme } },
     })
+}
+
+/// A file with these settings and nothing else of the one that they came from.
+pub(crate) fn write_cufile_json(settings: &CufileSettings) -> String {
+    if settings.fault.is_some() {
+        return "The machine's own file was not valid.\n".to_owned();
+    }
+    let mut file = p2pdma_keys(settings.use_p2pdma, settings.use_p2pdma_for_nvme);
+    let addresses = Vec::from_iter(settings.has_rdma_addresses.then_some("withheld"));
+    file["properties"]["force_compat_mode"] = settings.force_compat_mode.into();
+    file["properties"]["rdma_dev_addr_list"] = json!(addresses);
+    file["denylist"] = json!(settings.denied);
+    format!("{file:#}\n")
+}
+
+/// The same file, but with the fallback forbidden and only errors logged.
+pub fn without_fallback(bytes: &[u8]) -> Result<String, String> {
+    let mut file = parse(bytes)?;
+    file["properties"]["allow_compat_mode"] = false.into();
+    file["properties"]["force_compat_mode"] = false.into();
+    file["logging"] = json!({ "level": "ERROR" });
+    Ok(format!("{file:#}\n"))
 }
 
 #[cfg(test)]

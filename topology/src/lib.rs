@@ -4,6 +4,7 @@
 //!
 //! Pure: callers do the reading, and pass in bytes or [`Files`].
 
+mod capture;
 mod catalogue;
 mod config;
 mod cufile;
@@ -11,19 +12,22 @@ mod files;
 mod host;
 mod pci;
 mod read;
+mod report;
 mod room;
 mod rules;
 mod system;
 mod tree;
 
+pub use capture::write_capture;
 pub use catalogue::{Identity, Product, identify, products};
 pub use config::decode_config;
-pub use cufile::read_cufile_json;
+pub use cufile::{read_cufile_json, without_fallback};
 pub use files::{Files, Missing, Snapshot, lines_with};
 pub use host::{healthy_host, pruned};
 pub use laneyard_api::Address;
 pub use pci::{SlotCapabilities, bridge_windows, placed_bars, slot_capabilities, unplaced_bars};
 pub use read::{CAPTURE_BYTES, Format, Reading, Unreadable, read_capture, read_captures};
+pub use report::{best_path_to, report};
 pub use room::{Misfit, Needs};
 pub use rules::links::line_rate;
 pub use rules::pair::crosses_host_bridge;

@@ -2,6 +2,7 @@
 //!
 //! What goes into a spec is passed on as text, because only the director validates one.
 
+mod doctor;
 mod inventory;
 
 use std::net::SocketAddr;
@@ -11,6 +12,7 @@ use clap::{ArgGroup, Args as Flags, Parser, Subcommand, ValueEnum};
 use laneyard_api::{CompositionName, HostName, Period, TenantName, TokenName};
 use laneyard_client::Url;
 
+pub(crate) use self::doctor::Doctor;
 pub(crate) use self::inventory::{DeviceFilter, Devices, Enrol, Fabrics, Hosts, Maintenance};
 
 /// Composes pooled GPUs, drives and NICs onto bare-metal hosts.
@@ -65,6 +67,11 @@ pub(crate) enum Command {
     Demo(Demo),
     #[command(flatten)]
     Client(Box<ClientCommand>),
+    /// Say whether this machine, or a capture of one, is ready for GPUDirect
+    Doctor(Doctor),
+    /// The child process of a measurement
+    #[command(hide = true)]
+    Probe { scratch: PathBuf, bytes: u64, gpu: Option<laneyard_api::Address> },
     /// Check a token and save it for later commands
     Login {
         /// The director, as https://HOST:PORT

@@ -3,6 +3,7 @@
 mod access;
 mod crashes;
 mod demo;
+mod doctor;
 mod files;
 mod http;
 mod rehearsal;

@@ -69,6 +69,11 @@ pub(crate) fn model(function: &Function) -> Option<&str> {
     listed.or(function.name.as_deref())
 }
 
+/// The BAR through which peers reach a GPU's memory. NVIDIA calls it BAR1, whatever its number.
+pub(crate) fn window(gpu: &Function) -> Option<ByteSize> {
+    gpu.bars.as_ref()?.iter().filter(|bar| bar.prefetchable).map(|bar| bar.size).max()
+}
+
 pub(super) struct Gpu<'a> {
     pub(super) address: Address,
     pub(super) function: &'a Function,
@@ -97,9 +102,8 @@ impl Gpu<'_> {
         PROFESSIONAL.iter().find(|it| it.0 == id).map(|it| ByteSize(it.2 << 30))
     }
 
-    /// The BAR through which peers reach its memory. NVIDIA calls it BAR1, whatever its number.
     pub(super) fn window(&self) -> Option<ByteSize> {
-        self.function.bars.as_ref()?.iter().filter(|bar| bar.prefetchable).map(|bar| bar.size).max()
+        window(self.function)
     }
 
     pub(super) fn has_small_window(&self) -> bool {

@@ -34,7 +34,7 @@ pub fn gds_routes(machine: &Machine) -> Vec<RouteOutlook> {
             verdict => Some(verdict != Verdict::CompatOnly),
         };
         let raid0_is_direct = route == GdsRoute::Nvfs;
-        RouteOutlook { route, is_open, raid0_is_direct, findings: findings(notes) }
+        RouteOutlook { route, is_open, raid0_is_direct, findings: findings(&notes) }
     };
     let are_amd: Vec<_> =
         gpus(machine).iter().map(|it| vendor(&machine.functions[it]) == Some(AMD)).collect();

@@ -27,7 +27,7 @@ pub use self::host::{RouteOutlook, cufile_json, gds_routes};
 use self::note::{Note, findings, verdict};
 use self::pair::Pair;
 use crate::system::software::CUFILE_JSON;
-use crate::tree::{nics, vendor};
+use crate::tree::{Chain, nics, vendor};
 
 /// From a GPU to a file system. A remote one is judged as far as the NIC.
 pub fn judge_mount(machine: &Machine, gpu: Address, mount: &MountFacts) -> Judgement {
@@ -141,15 +141,36 @@ impl Draft {
         }
     }
 
+    /// What would stand on any path from a GPU, even if it has none.
+    pub(crate) fn alone(machine: &Machine, gpu: Address) -> Vec<Note> {
+        let state = Chain::of(machine, gpu).iommu(machine);
+        let mut notes = Vec::from_iter(pair::check_iommu(machine, state, Some(gpu)));
+        Gpu::at(machine, gpu).check(machine, &mut notes);
+        notes
+    }
+
+    /// Lower is better.
+    pub(crate) fn rank(&self) -> (Verdict, PathClass) {
+        (verdict(&self.notes), self.class)
+    }
+
     pub(crate) fn judgement(self) -> Judgement {
         Judgement {
             class: self.class.into(),
             route: self.route.map(Into::into),
             estimated_ceiling: self.ceiling,
             verdict: verdict(&self.notes).into(),
-            findings: findings(self.notes),
+            findings: findings(&self.notes),
         }
     }
+}
+
+/// What would stand in the way of any GPU that a machine were given.
+pub(crate) fn notes_without_gpu(machine: &Machine, mounts: &[&MountFacts]) -> Vec<Note> {
+    let iommu = machine.iommu.and_then(|state| pair::check_iommu(machine, Some(state), None));
+    let mut notes = Vec::from_iter(iommu);
+    mounts.iter().for_each(|mount| storage::check(mount, &mut notes));
+    notes
 }
 
 fn settings(machine: &Machine) -> Option<&CufileSettings> {

@@ -1,6 +1,7 @@
 //! Findings before their addresses are filled in, so that those of many paths can be merged.
 
-use std::collections::BTreeSet;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 
 use laneyard_api::{Address, Finding, FindingCode, Severity, Verdict, list};
 
@@ -17,7 +18,6 @@ pub(crate) struct Note {
     fix: String,
     needs_reboot: bool,
     source: Option<String>,
-    /// Last, so that notes which differ only in this sort together.
     at: BTreeSet<Address>,
 }
 
@@ -68,20 +68,7 @@ impl Note {
         Self { detail: format!("{route} route: {}", self.detail), ..self }
     }
 
-    fn wording(&self) -> impl PartialEq {
-        (self.severity, self.code, &self.detail, &self.fix, &self.source)
-    }
-
-    /// Takes in another if they differ only in where they were seen.
-    pub(crate) fn absorb(&mut self, other: &Self) -> bool {
-        let is_same = self.wording() == other.wording();
-        if is_same {
-            self.at.extend(&other.at);
-        }
-        is_same
-    }
-
-    pub(crate) fn finding(&self) -> Finding {
+    fn finding(&self) -> Finding {
         let mut named = list(self.at.iter().take(NAMED));
         if self.at.len() > NAMED {
             named += &format!(" and {} more", self.at.len() - NAMED);
@@ -98,11 +85,33 @@ impl Note {
     }
 }
 
-/// The gravest first, and each said once.
-pub(super) fn findings(mut notes: Vec<Note>) -> Vec<Finding> {
-    notes.sort();
-    notes.dedup_by(|later, earlier| earlier.absorb(later));
-    notes.iter().map(Note::finding).collect()
+/// The notes of one path or many, with those that differ only in where they were seen made one.
+#[derive(Default)]
+pub(crate) struct Tally(BTreeMap<Note, (BTreeSet<Address>, usize)>);
+
+impl Tally {
+    pub(crate) fn add(&mut self, path: &[Note]) {
+        let mut counted = BTreeSet::new();
+        for note in path {
+            let wording = Note { at: BTreeSet::new(), ..note.clone() };
+            let (at, paths) = self.0.entry(wording.clone()).or_default();
+            at.extend(&note.at);
+            *paths += usize::from(counted.insert(wording));
+        }
+    }
+
+    /// The gravest first, and then those on the most paths.
+    pub(crate) fn findings(self) -> Vec<Finding> {
+        let mut notes = Vec::from_iter(self.0);
+        notes.sort_by_key(|(note, (_, paths))| (note.severity, Reverse(*paths)));
+        notes.into_iter().map(|(note, (at, _))| Note { at, ..note }.finding()).collect()
+    }
+}
+
+pub(super) fn findings(notes: &[Note]) -> Vec<Finding> {
+    let mut tally = Tally::default();
+    tally.add(notes);
+    tally.findings()
 }
 
 pub(super) fn verdict(notes: &[Note]) -> Verdict {
