@@ -86,6 +86,10 @@ impl<'a> Chain<'a> {
                 Upstream::Unknown => break,
             }
         }
+        // Bridges that form a loop say nothing of where a function is.
+        if steps.len() == DEPTH {
+            steps.truncate(1);
+        }
         Self { steps, root: None, is_outline }
     }
 

@@ -163,6 +163,16 @@ fn nccl_gives_classes_as_nccl_names_them() {
 }
 
 #[test]
+fn switches_that_hold_each_other_give_no_class() {
+    let nested = |addresses: [&str; 3]| {
+        let opened = addresses.map(|address| format!("<pci busid='0000:{address}'>")).concat();
+        format!("<system>{opened}</pci></pci></pci></system>")
+    };
+    let text = nested(["01:00.0", "02:00.0", GPU]) + &nested(["02:00.0", "01:00.0", NIC]);
+    assert_eq!(classes(&read(text).machine, [NIC]), [Unknown]);
+}
+
+#[test]
 fn other_tools_add_what_they_show_and_no_more() {
     let with = |more: &str| machine(format!("{TREE}{more}"));
     let host = with(GDSCHECK);
