@@ -3,6 +3,7 @@
 //! An archive that is cut off is refused: a folder with part of its files looks like a whole one.
 
 use std::borrow::Cow;
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::io::Read;
 
@@ -10,10 +11,12 @@ use tar::EntryType;
 
 use super::evidence::Evidence;
 use super::{CAPTURE_BYTES, Format, Unreadable, gather_text};
-use crate::{Snapshot, read_machine};
+use crate::files::{MANIFEST, resolve};
+use crate::{Files, Missing, Snapshot, read_machine};
 
 /// Each member takes at least one block, so the limit on size is also one of 131,072 members.
 const BLOCK_BYTES: usize = 512;
+const PATH_BYTES: usize = 4096;
 const DAMAGED: Unreadable = Unreadable::Damaged("tar archive");
 
 pub(super) fn decompress(bytes: &[u8]) -> Result<Cow<'_, [u8]>, Unreadable> {
@@ -63,7 +66,7 @@ pub(super) fn read(bytes: &[u8], evidence: &mut Evidence) -> Result<(), Unreadab
     }
     // The machine's root may be a folder of any name, at any depth.
     let root_of = |path: &'_ str| {
-        ["/sys/bus/", "/sys/devices/", crate::files::MANIFEST].iter().find_map(|it| path.find(it))
+        ["/sys/bus/", "/sys/devices/", MANIFEST].iter().find_map(|it| path.find(it))
     };
     let roots = members.keys().filter_map(|path| Some(&path[..root_of(path)?]));
     let Some(root) = roots.clone().min_by_key(|root| root.len()) else {
@@ -89,15 +92,37 @@ pub(super) fn read(bytes: &[u8], evidence: &mut Evidence) -> Result<(), Unreadab
             (None, _) => {}
         }
     }
+    let files = Metered { files, bytes_left: Cell::new(Some(4 * CAPTURE_BYTES)) };
     evidence.found(Format::Sysfs);
     evidence.add_host(read_machine(&files));
-    Ok(())
+    files.bytes_left.get().map(drop).ok_or(Unreadable::TooLarge)
+}
+
+/// Symbolic links can also have one large file read over and over.
+struct Metered {
+    files: Snapshot,
+    bytes_left: Cell<Option<usize>>,
+}
+
+impl Files for Metered {
+    fn read(&self, path: &str) -> Result<Vec<u8>, Missing> {
+        let left = self.bytes_left.get().ok_or(Missing::Unreadable)?;
+        self.files.read(path).inspect(|bytes| self.bytes_left.set(left.checked_sub(bytes.len())))
+    }
+
+    fn link(&self, path: &str) -> Result<String, Missing> {
+        self.files.link(path)
+    }
+
+    fn list(&self, path: &str) -> Result<Vec<String>, Missing> {
+        self.files.list(path)
+    }
 }
 
 /// Files and links by absolute path. Nothing, unless the archive is sound up to its end mark.
 fn members(bytes: &[u8]) -> Option<BTreeMap<String, Member<'_>>> {
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-    let absolute = |path: &[u8]| crate::files::resolve(&text(path), |_| None);
+    let absolute = |path: &[u8]| resolve(&text(path.get(..PATH_BYTES).unwrap_or(path)), |_| None);
     let (mut archive, mut members, mut end) = (tar::Archive::new(bytes), BTreeMap::new(), 0);
     for entry in archive.entries().ok()? {
         let entry = entry.ok()?;

@@ -45,10 +45,10 @@ pub(super) fn read(text: &str, evidence: &mut Evidence) {
     listing.close(false, evidence);
     if let [first, others @ ..] = &listing.cut[..] {
         let what = match others.len() {
-            0 => format!("the entry for {first} is"),
-            more => format!("the entries for {first} and {more} more are"),
+            0 => format!("the entry for {first}"),
+            more => format!("the entries for {first} and {more} more"),
         };
-        evidence.warn(format!("{what} cut off or filtered; what is not shown is unknown"));
+        evidence.warn(format!("{what} may be cut off or filtered; what is not shown is unknown"));
     }
     if listing.denied > 0 {
         evidence.warn(format!(

@@ -124,6 +124,7 @@ pub(super) fn merge_hosts(all: &[Machine], disputes: &mut Disputes) -> Machine {
         },
         iommu: accounts.agreed("IOMMU mode", |it| it.iommu),
         has_p2pdma: accounts.agreed("kernel", |it| it.has_p2pdma),
+        has_p2pdma_backport: accounts.agreed("kernel", |it| it.has_p2pdma_backport),
         nvme_multipath: accounts.agreed("NVMe multipath setting", |it| it.nvme_multipath),
         nvidia,
         nvidia_fs: if is_agreed {

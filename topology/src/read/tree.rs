@@ -10,6 +10,9 @@ use super::evidence::{BRIDGE_CLASS, Evidence};
 use super::paste::hex;
 use super::{Format, names};
 
+/// As many as there are buses.
+const BRANCHES: usize = 256;
+
 #[derive(Clone, Copy)]
 struct Bus {
     domain: u32,
@@ -131,6 +134,7 @@ impl Tree {
                 if self.open.is_empty() {
                     outermost = column;
                 }
+                (self.open.len() < BRANCHES).then_some(())?;
                 self.open.push(Branch { bus, last: None, indent: outermost - column });
             }
             if token.trim().is_empty() {

@@ -96,4 +96,9 @@ fn what_unpacks_past_the_limit_is_refused() {
     let mut members = vec![("sys/bus/a".to_owned(), EntryType::Regular, vec![0; MEBIBYTE])];
     members.extend((0..copies).map(|n| (format!("sys/{n}"), EntryType::Link, "sys/bus/a".into())));
     assert_eq!(read_capture(&tar(&members)), Err(Unreadable::TooLarge));
+
+    let mut members = vec![("sys/a/config".to_owned(), EntryType::Regular, vec![1; 8 * MEBIBYTE])];
+    let device = |bus| format!("sys/bus/pci/devices/0000:{bus:02x}:00.0");
+    members.extend((0..copies).map(|bus| (device(bus), EntryType::Symlink, "/sys/a".into())));
+    assert_eq!(read_capture(&tar(&members)), Err(Unreadable::TooLarge));
 }
