@@ -16,10 +16,16 @@ pub(super) fn read(files: Reader, machine: &mut Machine) {
     // With one node, the kernel often gives devices none.
     let only_node = files.value("/sys/devices/system/node/online").and_then(|it| it.parse().ok());
     for name in files.0.list(DEVICES).unwrap_or_default() {
-        if let Ok(address) = name.parse() {
-            let mut function = function(files, address, &format!("{DEVICES}/{name}"));
+        let link = format!("{DEVICES}/{name}");
+        let real = files.target(&link).unwrap_or(link);
+        // An archive may have a bridge's folder without its link, so the way up is followed too.
+        let (mut next, mut folder) = (name.parse().ok(), real.as_str());
+        while let Some(address) = next.filter(|it| !machine.functions.contains_key(it)) {
+            let mut function = function(files, address, folder);
             function.numa_node = function.numa_node.or(only_node);
             machine.functions.insert(address, function);
+            folder = folder.rsplit_once('/').unwrap_or_default().0;
+            next = last_part(folder).parse().ok();
         }
     }
     let mut counts = BTreeMap::<_, usize>::new();
@@ -31,9 +37,7 @@ pub(super) fn read(files: Reader, machine: &mut Machine) {
     machine.iommu = usual.map(|(state, _)| state);
 }
 
-fn function(files: Reader, address: Address, link: &str) -> Function {
-    let real = files.target(link);
-    let folder = real.as_deref().unwrap_or(link);
+fn function(files: Reader, address: Address, folder: &str) -> Function {
     let value = |name: &str| files.value(&format!("{folder}/{name}"));
     let hex = |name| u32::from_str_radix(value(name)?.strip_prefix("0x")?, 16).ok();
     let id = || {
@@ -42,7 +46,7 @@ fn function(files: Reader, address: Address, link: &str) -> Function {
             device: hex("device")?.try_into().ok()?,
         })
     };
-    let upstream = match real.as_deref().and_then(|real| real.rsplit('/').nth(1)) {
+    let upstream = match folder.rsplit('/').nth(1) {
         Some(parent) if parent.starts_with("pci") => Upstream::HostBridge,
         parent => parent.and_then(|it| it.parse().ok()).map_or(Upstream::Unknown, Upstream::Bridge),
     };

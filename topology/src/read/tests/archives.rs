@@ -60,6 +60,17 @@ fn sysfs_is_found_under_any_folder_and_any_compression() {
 }
 
 #[test]
+fn a_bridge_is_found_even_without_its_link() {
+    let (gpu, link) = (format!("{PORT}/0000:19:00.0"), "sys/bus/pci/devices/0000:19:00.0");
+    let machine = machine(tar(&[
+        (link.into(), EntryType::Symlink, format!("../../../{gpu}").into()),
+        (format!("sys/{gpu}/config"), EntryType::Regular, config(false)),
+        (format!("sys/{PORT}/config"), EntryType::Regular, config(true)),
+    ]));
+    assert_eq!(machine, super::machine(sysfs("", config(true))));
+}
+
+#[test]
 fn zeros_that_tar_made_up_are_not_registers() {
     let mut padded = config(true);
     padded[64..].fill(0);
