@@ -9,7 +9,7 @@ mod evidence;
 mod hwloc;
 mod listing;
 mod merge;
-mod names;
+pub(crate) mod names;
 mod nccl;
 mod paste;
 #[cfg(test)]

@@ -34,6 +34,18 @@ fn numbered(text: &str) -> Option<(&str, &str)> {
     text.strip_suffix(']')?.rsplit_once(" [")
 }
 
+/// Each way to read a description as a vendor's name and then a device's.
+fn splits(text: &str) -> impl Iterator<Item = (&'static [&'static Vendor], &str)> {
+    let spaces = text.match_indices(' ').map(|(at, _)| at);
+    spaces.filter_map(|at| Some((VENDORS.get(&text[..at])?.as_slice(), &text[at + 1..])))
+}
+
+/// The part of a description that tells one of a vendor's products from another.
+pub(crate) fn without_vendor(text: &str) -> &str {
+    let name = splits(text).last().map(|(_, name)| name);
+    name.filter(|name| !name.starts_with("Device ")).unwrap_or(text)
+}
+
 /// The id and the name in a device's description. A name gives an id only if it fits just one.
 pub(super) fn device(text: &str) -> (Option<PciId>, Option<String>) {
     let text = label(text);
@@ -43,17 +55,14 @@ pub(super) fn device(text: &str) -> (Option<PciId>, Option<String>) {
     if let Some((name, id)) = numbered(&text).and_then(|(name, id)| Some((name, pci_id(id)?))) {
         return (Some(id), (name != "Device").then(|| name.to_owned()));
     }
-    let splits = text.match_indices(' ').map(|(at, _)| (&text[..at], &text[at + 1..]));
-    let ids = splits.filter_map(|(vendor, device)| Some((VENDORS.get(vendor)?, device))).flat_map(
-        |(vendors, name)| {
-            let unnamed = name.strip_prefix("Device ").and_then(|digits| hex(digits, 4));
-            vendors.iter().flat_map(move |vendor| {
-                let named = vendor.devices().filter(move |device| device.name() == name);
-                (unnamed.into_iter().chain(named.map(|device| device.id())))
-                    .map(|device| PciId { vendor: vendor.id(), device })
-            })
-        },
-    );
+    let ids = splits(&text).flat_map(|(vendors, name)| {
+        let unnamed = name.strip_prefix("Device ").and_then(|digits| hex(digits, 4));
+        vendors.iter().flat_map(move |vendor| {
+            let named = vendor.devices().filter(move |device| device.name() == name);
+            (unnamed.into_iter().chain(named.map(|device| device.id())))
+                .map(|device| PciId { vendor: vendor.id(), device })
+        })
+    });
     (only(ids).or_else(|| recent_gpu(&text)), Some(text).filter(|text| !text.is_empty()))
 }
 
@@ -135,6 +144,15 @@ mod tests {
         ] {
             assert_eq!(device(text).0.map(|id| id.to_string()).as_deref(), id, "{text}");
         }
+    }
+
+    #[test]
+    fn a_vendor_is_dropped_unless_it_is_all_that_is_known() {
+        assert_eq!(without_vendor("Samsung Electronics Co Ltd NVMe SSD X"), "NVMe SSD X");
+        assert_eq!(
+            without_vendor("Intel Corporation Device 0b23"),
+            "Intel Corporation Device 0b23"
+        );
     }
 
     #[test]

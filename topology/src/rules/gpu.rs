@@ -66,7 +66,7 @@ pub(crate) fn model(function: &Function) -> Option<&str> {
         let professional = PROFESSIONAL.iter().find(|it| id.vendor == NVIDIA && it.0 == id.device);
         professional.map(|it| it.1).or_else(|| crate::catalogue::model_name(id))
     });
-    listed.or(function.name.as_deref())
+    listed.or(function.name.as_deref().map(crate::read::names::without_vendor))
 }
 
 /// The BAR through which peers reach a GPU's memory. NVIDIA calls it BAR1, whatever its number.
