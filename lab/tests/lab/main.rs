@@ -1,5 +1,6 @@
 //! Laneyard against programs that others wrote. `scripts/lab` installs them and runs these.
 
+mod captures;
 mod guest;
 mod kernel;
 
