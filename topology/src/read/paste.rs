@@ -1,29 +1,40 @@
 //! Undoes what terminals, editors and mail programs do to a command's output.
 
-const TAB: usize = 8;
+const TAB: &str = "        ";
 
 /// The text with `\n` for line ends, plain spaces, no quoting and no control characters.
 pub(super) fn clean(bytes: &[u8]) -> String {
     let (text, ..) = encoding_rs::UTF_8.decode(bytes);
     let mut clean = String::with_capacity(text.len());
-    // A terminal's recording ends its lines with two carriage returns.
-    for line in text.split('\n').flat_map(|line| line.trim_end_matches('\r').split('\r')) {
-        let start = clean.len();
-        if line.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
-            clean.push_str(line);
-        } else {
-            for c in anstream::adapter::strip_str(line).flat_map(str::chars) {
-                // Some editors turn the spaces of a drawing into tabs.
-                let width = if c == '\t' { TAB - (clean.len() - start) % TAB } else { 1 };
-                clean.extend(plain(c).into_iter().cycle().take(width));
-            }
+    for line in text.split_inclusive('\n') {
+        // A terminal's recording ends its lines with two carriage returns.
+        let ended = line.strip_suffix('\n').map(|line| line.trim_end_matches('\r'));
+        for line in ended.unwrap_or(line).split('\r') {
+            push_line(&mut clean, line);
+            clean.push('\n');
         }
-        let quoting = clean.len() - start - unquoted(&clean[start..]).len();
-        clean.drain(start..start + quoting);
-        clean.push('\n');
+        if ended.is_none() {
+            clean.pop();
+        }
     }
-    clean.pop();
     clean
+}
+
+fn push_line(clean: &mut String, line: &str) {
+    let start = clean.len();
+    for (number, cell) in line.split('\t').enumerate() {
+        // Some editors turn the spaces of a drawing into tabs.
+        if number > 0 {
+            clean.push_str(&TAB[(clean.len() - start) % TAB.len()..]);
+        }
+        if cell.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+            clean.push_str(cell);
+        } else {
+            clean.extend(anstream::adapter::strip_str(cell).flat_map(str::chars).filter_map(plain));
+        }
+    }
+    let quoting = clean.len() - start - unquoted(&clean[start..]).len();
+    clean.drain(start..start + quoting);
 }
 
 /// Text from a capture that is safe to print, and of a length that suits a name.

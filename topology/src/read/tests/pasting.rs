@@ -34,12 +34,20 @@ fn ways(text: &str) -> Vec<(&'static str, Vec<u8>)> {
 
 #[test]
 fn every_way_of_saving_gives_the_same_machine() {
+    assert_eq!(read(dump(256).replace('\n', "\r")), read(dump(256)));
     for text in [LISTING, TREE, HWLOC, NCCL, &dump(4096), &format!("{TREE}{GDSCHECK}")] {
         let clean = read(text);
         for (way, bytes) in ways(text) {
             assert_eq!(read_capture(&bytes).as_ref(), Ok(&clean), "{way}");
         }
     }
+}
+
+#[test]
+fn a_tree_keeps_its_columns_when_spaces_become_tabs() {
+    let margin = format!(" |{}", " ".repeat(43));
+    assert!(TREE.contains(&margin));
+    assert_eq!(read(TREE.replace(&margin, " |\t\t\t\t\t     ")), read(TREE));
 }
 
 #[test]
