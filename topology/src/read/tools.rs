@@ -105,6 +105,9 @@ fn gdscheck(_: &str, lines: &[&str], evidence: &mut Evidence) -> Format {
         });
     }
     host.has_peermem = field("--Mellanox PeerDirect").map(|state| state == "Enabled");
+    if field("PLATFORM INFO").is_none() {
+        evidence.warn("the output of gdscheck is cut off; what is not shown is unknown");
+    }
     // Passthrough and translating share one label.
     host.iommu = (field("IOMMU") == Some("disabled")).then_some(Iommu::Off);
     if field("Nvidia Driver Info Status") == Some("Supported(Nvidia Open Driver Installed)") {

@@ -182,6 +182,9 @@ fn other_tools_add_what_they_show_and_no_more() {
     assert_eq!(host.cufile, Fact::Unknown, "its deny list is not shown");
     assert_eq!(with(&GDSCHECK.replace("disabled", "Pass-through or enabled")).iommu, None);
 
+    let cut = read(format!("{TREE}{}", &GDSCHECK[..GDSCHECK.find(" NVMeOF").unwrap()]));
+    assert_eq!((&cut.machine.nvidia_fs.present().unwrap().modules, cut.warnings.len()), (&None, 1));
+
     let host = with(&GDSCHECK.replace(": Supported\n", ": compat\n"));
     assert_eq!(host.nvidia_fs.present().unwrap().modules, Some([].into()));
     assert_eq!(host.cufile.present().map(|it| it.use_p2pdma), Some(false));
