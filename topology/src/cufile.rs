@@ -5,12 +5,14 @@ use laneyard_api::limits::DOCUMENT_BYTES;
 use laneyard_api::machine::CufileSettings;
 use serde_json::{Value, json};
 
-/// As libcufile reads it: with `//` and `/* */` comments, but no stray commas.
+/// As libcufile reads it: with `//` and `/* */` comments, but no stray commas and no BOM.
 fn parse(bytes: &[u8]) -> Result<Value, String> {
     if bytes.len() > DOCUMENT_BYTES {
         return Err(format!("it is longer than {DOCUMENT_BYTES} bytes"));
     }
-    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+    if bytes.starts_with("\u{feff}".as_bytes()) {
+        return Err("it starts with a byte order mark".to_owned());
+    }
     let file = serde_json::from_reader(CommentSettings::c_style().strip_comments(bytes));
     let file: Value = file.map_err(|error| error.to_string())?;
     let has_shape = file.is_object() && file.get("properties").is_none_or(Value::is_object);
@@ -83,5 +85,6 @@ mod tests {
         assert_eq!(read_cufile_json(file), expected);
         let fault = read_cufile_json(b"{\n\"properties\": {},\n}").fault.unwrap();
         assert_eq!(fault, "trailing comma at line 3 column 1");
+        assert!(read_cufile_json("\u{feff}{}".as_bytes()).fault.is_some());
     }
 }

@@ -6,11 +6,11 @@ use console::style;
 use laneyard_api::Address;
 use laneyard_api::doctor::{MachineReport, Part};
 
-const MODEL_CHARS: usize = 32;
+const MODEL_CHARS: usize = 40;
 
-pub(super) fn model(part: &Part) -> String {
+fn model(part: &Part) -> String {
     let name = part.model.clone().or(part.pci_id.map(|id| id.to_string())).unwrap_or_default();
-    console::truncate_str(&name, MODEL_CHARS, "…").into_owned()
+    console::truncate_str(name.trim_start_matches("NVMe "), MODEL_CHARS, "…").into_owned()
 }
 
 /// Each GPU, drive and NIC, with what it is called here.

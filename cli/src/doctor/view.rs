@@ -130,7 +130,7 @@ fn matrix(report: &MachineReport) -> String {
     };
     let legend = "No mark: ready.  ~ degraded.  ? unknown.  ! compat-only: through host memory.\n\
         PIX: one switch.  PXB: several.  PHB: one host bridge.  NODE: two.  SYS: two NUMA nodes.\n\
-        The ceiling is an estimate, for the best of the GPUs.";
+        The ceiling is an estimate, for the best of the GPUs.  +N: and the next N of its kind.";
     format!("{}\n\n{}", rows.iter().map(line).collect::<Vec<_>>().join("\n"), style(legend).dim())
 }
 
@@ -254,7 +254,8 @@ fn verification(VerifiedPath { directory, predicted, measured }: &VerifiedPath) 
         Open::Known(Proof::Failed) => Style::new().red(),
         _ => Style::new(),
     };
-    let title = style(format!("Measured in {directory}, with {}", ByteSize(measured.bytes))).bold();
-    let outcome = wrap(&format!("{}: ", colour.bold().apply_to(&measured.proof)), &measured.detail);
-    format!("{title}\n{outcome}\n{table}").trim_end().to_owned()
+    let title =
+        style(format!("Measured in {directory}, with {}:", ByteSize(measured.bytes))).bold();
+    let (proof, detail) = (colour.bold().apply_to(&measured.proof), wrap("", &measured.detail));
+    format!("{title} {proof}\n{detail}\n{table}").trim_end().to_owned()
 }

@@ -65,7 +65,7 @@ impl Note {
 
     /// Says which route it is about, where more than one is reported.
     pub(super) fn on_route(self, route: impl std::fmt::Display) -> Self {
-        Self { detail: format!("{route} route: {}", self.detail), ..self }
+        Self { detail: format!("the {route} route is closed: {}", self.detail), ..self }
     }
 
     fn finding(&self) -> Finding {

@@ -119,7 +119,8 @@ impl<'a> Pair<'a> {
         // Without the redirect, a translated address is taken for a physical one.
         let is_untranslated =
             states.iter().all(|it| matches!(it, Some(Iommu::Off | Iommu::Passthrough)));
-        let also = if is_untranslated { "" } else { "iommu=pt and " };
+        let is_safe = is_untranslated || platform(self.machine) == Some(Platform::Grace);
+        let also = if is_safe { "" } else { "iommu=pt and " };
         for (address, function) in self.gates() {
             let note = match function.acs {
                 Some(Acs::Control(control)) if control & REDIRECTS != 0 => Note::warning(
@@ -127,8 +128,8 @@ impl<'a> Pair<'a> {
                     format!("ACS (control {control:#06x}) on {{at}} sends peer traffic up to the processor"),
                 )
                 .fix_and_reboot(format!(
-                    "boot with {also}pci=disable_acs_redir={{at;}} (this gives up the isolation \
-                     that passing devices to virtual machines needs)"
+                    "boot with {also}pci=disable_acs_redir={{at;}} at the cost of the isolation \
+                     that passing devices to virtual machines needs"
                 )),
                 Some(_) => continue,
                 None => Note::unknown(Code::AcsRedirect, "ACS could not be read on {at}")

@@ -128,6 +128,8 @@ pub(super) fn check(mount: &MountFacts, notes: &mut Vec<Note>) {
 /// Rule F6.
 pub(super) fn check_settings(settings: &CufileSettings, mount: &MountFacts) -> Option<Note> {
     let is_denied = |kind: &str, entry: &str| match kind {
+        // A bare drive has no mount point.
+        "mounts" if mount.mount_point.is_empty() => false,
         "mounts" => entry.trim_end_matches('/') == mount.mount_point.trim_end_matches('/'),
         "filesystems" => entry == mount.file_system,
         "drivers" => entry == driver(mount),
