@@ -20,8 +20,8 @@ pub struct LiveFiles {
 
 #[derive(Debug, Default)]
 struct Searches {
-    /// The kernel's modules when the searches were made.
-    modules: Vec<String>,
+    /// Whether `amdgpu` was loaded then. It is the only module whose symbols are looked for.
+    has_amdgpu: bool,
     found: BTreeMap<(String, String), String>,
 }
 
@@ -63,10 +63,10 @@ impl Files for LiveFiles {
     }
 
     fn search(&self, path: &str, words: &[&str]) -> Result<String, Missing> {
-        let modules = self.list("/sys/module").unwrap_or_default();
+        let has_amdgpu = self.path("/sys/module/amdgpu").exists();
         let mut searches = self.searches.lock().unwrap_or_else(PoisonError::into_inner);
-        if searches.modules != modules {
-            *searches = Searches { modules, found: BTreeMap::new() };
+        if searches.has_amdgpu != has_amdgpu {
+            *searches = Searches { has_amdgpu, found: BTreeMap::new() };
         }
         let key = (path.to_owned(), words.join("\n"));
         if !searches.found.contains_key(&key) {
@@ -81,7 +81,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_search_is_remembered_until_the_modules_change() {
+    fn a_search_is_remembered_until_amdgpu_loads() {
         let root = tempfile::tempdir().unwrap();
         let (files, table) = (LiveFiles::new(root.path()), root.path().join("symbols"));
         assert_eq!(files.search("/symbols", &["b"]), Err(Missing::Absent));

@@ -30,8 +30,8 @@ pub trait Files {
     /// The names in a folder, sorted.
     fn list(&self, path: &str) -> Result<Vec<String>, Missing>;
 
-    /// The lines that hold any of `words`, of a large file that changes only with the kernel's
-    /// modules. The answer may therefore be remembered.
+    /// The lines that hold any of `words`, of the kernel's configuration or symbol table. Those are
+    /// large and seldom change, so the answer may be remembered.
     fn search(&self, path: &str, words: &[&str]) -> Result<String, Missing> {
         Ok(lines_with(&self.read(path)?, words))
     }

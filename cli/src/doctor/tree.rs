@@ -7,6 +7,8 @@ use laneyard_api::Address;
 use laneyard_api::doctor::{MachineReport, Part};
 
 const MODEL_CHARS: usize = 40;
+/// Deeper than any real tree goes.
+const INDENT_CHARS: usize = 96;
 
 fn model(part: &Part) -> String {
     let name = part.model.clone().or(part.pci_id.map(|id| id.to_string())).unwrap_or_default();
@@ -76,6 +78,9 @@ impl<'a> Tree<'a> {
     }
 
     fn draw(&mut self, parts: &[&'a Part], indent: &str) {
+        if indent.chars().count() > INDENT_CHARS {
+            return;
+        }
         let nodes = parts.iter().flat_map(|&part| match self.is_port(part) {
             true => self
                 .below(part)

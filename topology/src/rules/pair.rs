@@ -21,7 +21,9 @@ pub(super) enum Platform {
 /// A capture that names no processor still shows who made its host bridges.
 pub(super) fn platform(machine: &Machine) -> Option<Platform> {
     let has_root = |vendors: &[u16]| {
-        let mut roots = machine.functions.values().filter(|it| it.upstream == Upstream::HostBridge);
+        // Those of the first bus will do, and this is asked for every path.
+        let first = machine.functions.values().take(256);
+        let mut roots = first.filter(|it| it.upstream == Upstream::HostBridge);
         roots.any(|it| {
             it.class.is_some_and(|class| class >> 16 == 0x06)
                 && vendor(it).is_some_and(|vendor| vendors.contains(&vendor))
