@@ -52,8 +52,7 @@ async fn run(Args { command, connection, .. }: Args, out: Output) -> Result<()> 
         Command::Gate { action, root } => gate::gate(action, &root, out),
         Command::Doctor(flags) => doctor::doctor(flags, out),
         Command::Probe { scratch, bytes, gpu } => {
-            laneyard_host_agent::probe(&scratch, bytes, gpu);
-            Ok(())
+            Ok(laneyard_host_agent::probe(&scratch, bytes, gpu)?)
         }
         Command::Demo(demo) => services::demo(demo, out).await,
         Command::Director(director) => services::director(director, out).await,

@@ -92,6 +92,7 @@ fn input_that_cannot_be_read_is_refused_by_name() {
     site.write("notes.txt", "nothing about PCI\n");
     File::create(site.path("huge")).unwrap().set_len((64 << 20) + 1).unwrap();
     for (line, complaint) in [
+        ("probe notes.txt 1048576", "this command is internal"),
         ("doctor nowhere.txt", "nowhere.txt cannot be read"),
         ("doctor notes.txt", "notes.txt cannot be read: it is not the output of lspci"),
         ("doctor huge", "past the limit of 64 MiB"),

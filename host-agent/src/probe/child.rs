@@ -10,7 +10,7 @@ use laneyard_api::{Address, Proof, Verification};
 use laneyard_cufile::{DirectFile, Error, GpuBuffer};
 use nix::fcntl::OFlag;
 
-use super::Progress;
+use super::{MIB, Progress, SCRATCH_PREFIX};
 
 const SECTOR: usize = 4096;
 /// A round is read by several threads at once, timed, and then compared off the clock. It is small
@@ -35,7 +35,12 @@ fn unable(what: &str) -> impl Fn(io::Error) -> Stop {
 }
 
 /// The body of `laneyard probe`, which only [`super::verify`] runs.
-pub fn probe(scratch: &Path, bytes: u64, gpu: Option<Address>) {
+pub fn probe(scratch: &Path, bytes: u64, gpu: Option<Address>) -> io::Result<()> {
+    // The file will be removed, so it must not be someone's own.
+    let name = scratch.file_name().and_then(|name| name.to_str()).unwrap_or_default();
+    if !name.starts_with(SCRATCH_PREFIX) || bytes == 0 || !bytes.is_multiple_of(MIB) {
+        return Err(io::Error::other("this command is internal; use `laneyard doctor --verify`"));
+    }
     // Standard input closes when the parent dies, and with it the deadline.
     let orphaned = scratch.to_owned();
     std::thread::spawn(move || {
@@ -54,6 +59,7 @@ pub fn probe(scratch: &Path, bytes: u64, gpu: Option<Address>) {
     let Stop(proof, detail) =
         probe.run(scratch, gpu).err().unwrap_or(Stop(Proof::Direct, direct.to_owned()));
     probe.say(proof, &detail, true);
+    Ok(())
 }
 
 struct Probe(Verification);

@@ -20,6 +20,7 @@ use serde::{Deserialize, Serialize};
 pub use self::child::probe;
 
 const MIB: u64 = 1 << 20;
+const SCRATCH_PREFIX: &str = ".laneyard-probe-";
 const LOG: &str = "cufile.log";
 /// How long a child that was killed gets to die, and its scratch file to go.
 const GRACE: Duration = Duration::from_secs(5);
@@ -79,7 +80,7 @@ fn supervise(
 ) -> io::Result<()> {
     let (started, home) = (Instant::now(), tempfile::tempdir()?);
     let scratch =
-        std::path::absolute(dir)?.join(format!(".laneyard-probe-{:016x}", fastrand::u64(..)));
+        std::path::absolute(dir)?.join(format!("{SCRATCH_PREFIX}{:016x}", fastrand::u64(..)));
     fs::write(home.path().join("cufile.json"), private_settings(settings)?)?;
     // Not the path that it was run by, where an upgrade may have put another version.
     let mut command = Command::new("/proc/self/exe");
