@@ -71,9 +71,8 @@ impl<'a> Tree<'a> {
     /// A port leads to one card or switch, however many functions that has.
     fn is_port(&self, part: &Part) -> bool {
         let below = self.below(part);
-        let is_one_card = below.iter().all(|it| {
-            it.address.bus == below[0].address.bus && it.address.device == below[0].address.device
-        });
+        let card = |it: &Part| Address { function: 0, ..it.address };
+        let is_one_card = below.iter().all(|it| card(it) == card(below[0]));
         !self.kinds.contains_key(&part.address) && !below.is_empty() && is_one_card
     }
 

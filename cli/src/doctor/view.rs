@@ -117,6 +117,10 @@ fn matrix(report: &MachineReport) -> String {
         let name = console::truncate_str(&mount.mount, 32, "…").into_owned();
         rows.push([name].into_iter().chain(cells).chain([stack(mount)]).collect());
     }
+    let last = rows[0].len() - 1;
+    if rows[1..].iter().all(|row| row[last].is_empty()) {
+        rows[0][last].clear();
+    }
     let width = |at: usize| {
         rows.iter().filter_map(|row| row.get(at)).map(|it| measure_text_width(it)).max()
     };

@@ -1,8 +1,8 @@
 //! The rules about GPUs, links, routes and what lies between two functions.
 
 use laneyard_api::FindingCode as Code;
-use laneyard_api::machine::Iommu;
-use laneyard_topology::{crosses_host_bridge, judge_nic, judge_peer, report};
+use laneyard_api::machine::{Function, Iommu, Machine, Upstream};
+use laneyard_topology::{crosses_host_bridge, judge_nic, judge_peer, path_class, report};
 
 use crate::sysfs::{DRIVE, Entry, FAR_GPU, GPU, GPU_PORT, NEAR_GPU, NIC, Server};
 use crate::{at, ceiling, finding, gist};
@@ -112,6 +112,37 @@ fn some_host_bridges_are_trusted_only_within_themselves_and_zen_always() {
     assert_eq!(gist(&server.data_from(FAR_GPU)), "SYS compat-only: host_bridge nvidia_fs");
     server.file("/sys/devices/system/cpu/modalias", "cpu:type:x86,ven0002fam0019mod0011:feature:");
     assert_eq!(gist(&server.data_from(FAR_GPU)), "SYS p2pdma ready");
+}
+
+#[test]
+fn classes_follow_the_tree_and_the_numa_nodes() {
+    let mut machine = Server::healthy().machine();
+    let class = |machine: &Machine| path_class(machine, at(GPU), at(FAR_GPU)).as_str();
+    let move_far_gpu = |machine: &mut Machine, upstream, numa_node| {
+        let gpu = machine.functions.get_mut(&at(FAR_GPU)).unwrap();
+        (gpu.upstream, gpu.numa_node) = (upstream, numa_node);
+    };
+    // A second switch below the first, and a second root port beside the first.
+    let bridges = [
+        ("0000:20:00.0", Upstream::Bridge(at("0000:12:04.0"))),
+        ("0000:10:02.0", Upstream::HostBridge),
+    ];
+    machine.functions.extend(
+        bridges.map(|(it, upstream)| (at(it), Function { upstream, ..Function::default() })),
+    );
+    for (upstream, node, expected) in [
+        (Upstream::Bridge(at("0000:12:04.0")), None, "PIX"),
+        (Upstream::Bridge(at("0000:20:00.0")), None, "PXB"),
+        (Upstream::Bridge(at("0000:10:02.0")), None, "PHB"),
+        (Upstream::HostBridge, Some(1), "SYS"),
+        (Upstream::HostBridge, Some(0), "NODE"),
+        (Upstream::HostBridge, None, "unknown"),
+        (Upstream::Unknown, Some(0), "unknown"),
+        (Upstream::Bridge(at(FAR_GPU)), Some(0), "unknown"),
+    ] {
+        move_far_gpu(&mut machine, upstream, node);
+        assert_eq!(class(&machine), expected, "{upstream:?}, {node:?}");
+    }
 }
 
 #[test]
