@@ -43,6 +43,8 @@ pub(crate) struct Link<'a> {
     function: &'a Function,
     /// What the port above supports.
     port_limit: LinkState,
+    /// Whether a capture shows that port's place and none of its registers.
+    is_port_unread: bool,
 }
 
 /// The link above one step of a chain, unless that step is a port and its link leads down.
@@ -56,7 +58,9 @@ pub(crate) fn link_above<'a>(chain: &Chain<'a>, step: usize) -> Option<Link<'a>>
     };
     let port = chain.steps.get(step + 1).filter(|(_, it)| it.role != Some(PortRole::UpstreamPort));
     let port_limit = port.map(|(_, port)| port.link_limit).unwrap_or_default();
-    is_lower_end.then_some(Link { address, function, port_limit })
+    let is_port_unread =
+        port.is_some_and(|(_, it)| it.role.is_none() && port_limit.lanes.is_none());
+    is_lower_end.then_some(Link { address, function, port_limit, is_port_unread })
 }
 
 impl Link<'_> {
@@ -83,6 +87,17 @@ impl Link<'_> {
             notes.push(
                 Note::warning(Code::NarrowLink, detail)
                     .fix(fix)
+                    .at(self.address, "current_link_width"),
+            );
+        }
+        if let Some((now, own)) =
+            short(now.lanes, own.lanes, own.lanes).filter(|_| self.is_port_unread)
+        {
+            let detail =
+                format!("the link of {{at}} runs at x{now} of x{own}; its port is not shown");
+            notes.push(
+                Note::unknown(Code::NarrowLink, detail)
+                    .fix("capture the whole machine, to see whether the port is that narrow")
                     .at(self.address, "current_link_width"),
             );
         }

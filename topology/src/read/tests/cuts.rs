@@ -114,3 +114,16 @@ fn no_cut_hides_a_fault_behind_ready() {
         }
     }
 }
+
+#[test]
+fn a_narrow_link_is_not_ready_just_because_its_port_was_cut_off() {
+    let verdict = |listing: &str| {
+        let machine = read(format!("{TREE}{GDSCHECK}\n{listing}")).machine;
+        judge_peer(&machine, address(GPU), address(FAR_GPU)).verdict
+    };
+    let narrow = |text: &str| text.replace("(downgraded), Width x16", "(downgraded), Width x8");
+    let end = &LISTING[LISTING.find(GPU).unwrap()..];
+    assert_eq!(verdict(end), Verdict::Ready.into());
+    assert_eq!(verdict(&narrow(LISTING)), Verdict::Degraded.into());
+    assert_eq!(verdict(&narrow(end)), Verdict::Unknown.into());
+}
