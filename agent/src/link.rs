@@ -30,6 +30,7 @@ pub struct Status {
     pub last: Option<Stamp>,
     /// Its inventory or its host's facts.
     pub description: Option<AgentMessage>,
+    pub survey: Option<AgentMessage>,
     pub report: Option<AgentMessage>,
 }
 
@@ -139,7 +140,11 @@ impl Dialler {
                 changed = self.status.changed() => {
                     changed?;
                     let status = self.status.borrow_and_update().clone();
-                    let parts = [(&status.description, &sent.description), (&status.report, &sent.report)];
+                    let parts = [
+                        (&status.description, &sent.description),
+                        (&status.survey, &sent.survey),
+                        (&status.report, &sent.report),
+                    ];
                     for (new, old) in parts {
                         if let Some(message) = new.as_ref().filter(|_| new != old) {
                             send(&mut socket, message).await?;

@@ -101,12 +101,12 @@ where
     input.deserialize_str(crate::text::Parse::new())
 }
 
-/// For a limit that may be left out. One with no value is refused: most likely a template's
-/// variable was empty, and reading that as no limit would be unsafe.
+/// For a key whose default would be unsafe as a guess, such as a limit. With no value it is
+/// refused, because most likely a template's variable was empty.
 pub fn given<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     input: D,
 ) -> Result<Option<T>, D::Error> {
-    let missing = || de::Error::custom("this limit has no value; give one, or leave the key out");
+    let missing = || de::Error::custom("this key has no value; give one, or leave the key out");
     Option::deserialize(input)?.ok_or_else(missing).map(Some)
 }
 

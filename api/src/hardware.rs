@@ -88,6 +88,8 @@ pub struct Link {
     pub from: Port,
     pub to: Port,
     pub lanes: Option<u32>,
+    /// Of PCI Express, such as 5 for 32 GT/s.
+    pub generation: Option<u8>,
 }
 
 /// Where a host is cabled to a fabric. No switch knows this; the agent's configuration does.
@@ -257,6 +259,9 @@ pub struct HostFacts {
     /// Whether it has the tools that erase a drive.
     #[serde(default)]
     pub can_erase: bool,
+    /// The programs for making file systems that it lacks.
+    #[serde(default)]
+    pub missing_tools: Vec<String>,
 }
 
 /// What keeps drivers off a host's pooled devices until their claims say otherwise.

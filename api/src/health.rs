@@ -34,6 +34,8 @@ keywords! {
         NarrowLink = "narrow_link",
         LinkErrors = "link_errors",
         Frozen = "frozen",
+        MirrorDegraded = "mirror_degraded",
+        SharedLink = "shared_link",
         SlowLink = "slow_link",
         TreeUnknown = "tree_unknown",
         AcsRedirect = "acs_redirect",

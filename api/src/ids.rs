@@ -67,6 +67,8 @@ names! {
     HostName, "host name";
     /// Unique in its tenant, and free for use again once decomposed.
     CompositionName, "composition name";
+    /// Unique in its tenant.
+    VolumeName, "volume name";
     /// Never used twice.
     CompositionId, "composition id";
 }
@@ -189,6 +191,10 @@ impl Fingerprint {
     pub fn of(bytes: impl AsRef<[u8]>) -> Self {
         use sha2::Digest;
         Self(sha2::Sha256::digest(bytes).into())
+    }
+
+    pub(crate) fn bytes(&self) -> &[u8; 32] {
+        &self.0
     }
 
     pub fn hex(&self) -> String {

@@ -19,7 +19,9 @@ mod path;
 mod problem;
 pub mod rest;
 mod spec;
+mod storage;
 mod units;
+mod words;
 
 pub use address::Address;
 pub use hardware::{
@@ -29,10 +31,15 @@ pub use hardware::{
 pub use health::{Finding, FindingCode, HostCheck, ModelFit, Severity};
 pub use ids::{
     ChassisName, CompositionId, CompositionName, DeviceId, FabricName, Fingerprint, Generation,
-    HostName, Kind, SwitchName, TenantName, TermId, TokenName,
+    HostName, Kind, SwitchName, TenantName, TermId, TokenName, VolumeName,
 };
 pub use path::{Ceiling, GdsRoute, Judgement, PathClass, Proof, Verdict, Verification};
 pub use problem::{Code, Obstacle, ObstacleKind, Problem};
-pub use spec::{DeviceRef, DeviceRequest, Hosts, Labels, Locality, ModelQuery, Reason, Spec};
+pub use spec::{DeviceRequest, Hosts, Locality, Spec};
+pub use storage::{
+    DriveRequest, FileOwner, Filesystem, Gds, Layout, MountPoint, Raid, Redundancy, StorageRequest,
+    Uuid, VolumeSpec,
+};
 pub use text::{Invalid, Open, count_of, did_you_mean, list};
-pub use units::{ByteSize, Number, Period};
+pub use units::{ByteSize, Capacity, Number, Period, Throughput};
+pub use words::{DeviceRef, Labels, ModelQuery, Reason};

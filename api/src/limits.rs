@@ -16,6 +16,10 @@ pub const NAME_BYTES: usize = 128;
 pub const TEXT_BYTES: usize = 256;
 pub const LABELS: usize = 64;
 pub const DEVICE_REQUESTS: usize = 64;
+pub const STORAGE_REQUESTS: usize = 16;
+pub const DRIVES_PER_MOUNT: u32 = 64;
+/// How many a composition shows. All are judged.
+pub const PATHS: usize = 4096;
 pub const DEVICES_PER_HOST: u32 = 256;
 pub const HOSTS_PER_COMPOSITION: u32 = 1024;
 pub const DEVICES_PER_FABRIC: usize = 16_384;

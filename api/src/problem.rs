@@ -120,6 +120,12 @@ keywords! {
         BusNumbers = "bus_numbers",
         /// A chassis cannot power so many devices. The amounts are watts.
         Power = "power",
+        /// A mount point is taken, or its host lacks a tool that the file system needs.
+        Mount = "mount",
+        /// A volume cannot be had.
+        Volume = "volume",
+        /// `gds: require` cannot be met on the host.
+        Gds = "gds",
     }
 }
 

@@ -1,9 +1,7 @@
 //! A composition as its user asks for it. Reading one validates it and puts it in one spelling.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::marker::PhantomData;
-use std::str::FromStr;
 
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{self, IgnoredAny};
@@ -11,11 +9,11 @@ use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::ToSchema;
 
 use crate::document::{Distinct, Located, at, checked, distinct};
-use crate::limits::{
-    DEVICE_REQUESTS, DEVICES_PER_HOST, HOSTS_PER_COMPOSITION, LABELS, NAME_BYTES, TEXT_BYTES,
+use crate::limits::{DEVICE_REQUESTS, DEVICES_PER_HOST, HOSTS_PER_COMPOSITION, STORAGE_REQUESTS};
+use crate::text::{count_of, list};
+use crate::{
+    CompositionName, DeviceRef, HostName, Kind, Labels, ModelQuery, Number, StorageRequest,
 };
-use crate::text::{Invalid, count_of, list, quote};
-use crate::{CompositionName, DeviceId, HostName, Kind, Number};
 
 /// What one or more hosts should have.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
@@ -27,6 +25,9 @@ pub struct Spec {
     /// What each host gets.
     #[schema(required = false)]
     pub devices: Vec<DeviceRequest>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(required = false)]
+    pub storage: Vec<StorageRequest>,
     #[serde(skip_serializing_if = "Labels::is_empty")]
     #[schema(required = false)]
     pub labels: Labels,
@@ -39,6 +40,7 @@ impl Spec {
             let mut spec = spec.clone();
             spec.devices.iter_mut().for_each(|request| request.ids.sort());
             spec.devices.sort();
+            spec.storage.sort();
             if let Hosts::Named(names) = &mut spec.hosts {
                 names.sort();
             }
@@ -56,14 +58,16 @@ impl Spec {
             hosts: Hosts,
             devices: Vec<DeviceRequest>,
             #[serde(default)]
+            storage: Vec<StorageRequest>,
+            #[serde(default)]
             labels: Labels,
         }
-        let Stored { name, hosts, devices, labels } = Stored::deserialize(input)?;
-        Ok(Self { name, hosts, devices, labels })
+        let Stored { name, hosts, devices, storage, labels } = Stored::deserialize(input)?;
+        Ok(Self { name, hosts, devices, storage, labels })
     }
 
     fn check(fields: SpecFields) -> Result<Self, String> {
-        let SpecFields { name, hosts, devices: entries, labels, .. } = fields;
+        let SpecFields { name, hosts, devices: entries, storage, labels, .. } = fields;
         let (mut devices, mut total) = (Vec::new(), 0);
         for entry in entries.into_iter().flatten().filter(|entry| entry.value.count > 0) {
             let refuse = |why: String| Err(at(&entry, why).to_string());
@@ -83,17 +87,51 @@ impl Spec {
             }
             devices.push(entry.value);
         }
-        Ok(Self { name, hosts, devices, labels: labels.unwrap_or_default() })
+        let storage = check_storage(storage.unwrap_or_default(), &hosts)?;
+        Ok(Self { name, hosts, devices, storage, labels: labels.unwrap_or_default() })
     }
+
+    /// What each host gets, such as "4 GPUs, /data on 2 drives".
+    pub fn for_each_host(&self) -> String {
+        let devices = self.devices.iter().map(ToString::to_string);
+        list(devices.chain(self.storage.iter().map(ToString::to_string)))
+    }
+}
+
+fn check_storage(
+    entries: Vec<Located<StorageRequest>>,
+    hosts: &Hosts,
+) -> Result<Vec<StorageRequest>, String> {
+    let mut storage: Vec<StorageRequest> = Vec::new();
+    for entry in entries {
+        let StorageRequest { mount, volume, .. } = &entry.value;
+        let why = if let Err(why) = mount.check() {
+            why
+        } else if storage.len() == STORAGE_REQUESTS {
+            format!("`storage` is over the limit of {STORAGE_REQUESTS} entries")
+        } else if let Some(other) = storage.iter().find(|other| other.mount.overlaps(mount)) {
+            format!("the mount points {} and {mount} overlap", other.mount)
+        } else if volume.is_some() && hosts.count() > 1 {
+            "`volume` needs a single host, because a volume can be on only one".to_owned()
+        } else if volume.is_some() && storage.iter().any(|other| other.volume == *volume) {
+            "this volume is listed twice".to_owned()
+        } else {
+            storage.push(entry.value);
+            continue;
+        };
+        return Err(at(&entry, why).to_string());
+    }
+    Ok(storage)
 }
 
 /// "4 GPUs on each of node-1, node-2".
 impl fmt::Display for Spec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let devices =
-            if self.devices.is_empty() { "nothing".to_owned() } else { list(&self.devices) };
+        let all = self.for_each_host();
+        let all = if all.is_empty() { "nothing" } else { &all };
         let each = if self.hosts.count() > 1 { "each of " } else { "" };
-        write!(f, "{devices} on {each}{}", self.hosts)
+        let pause = if self.storage.is_empty() { "" } else { "," };
+        write!(f, "{all}{pause} on {each}{}", self.hosts)
     }
 }
 
@@ -103,24 +141,16 @@ struct SpecFields {
     name: Option<CompositionName>,
     hosts: Hosts,
     devices: Option<Vec<Located<DeviceRequest>>>,
+    storage: Option<Vec<Located<StorageRequest>>>,
     labels: Option<Labels>,
     #[serde(default, rename = "memory", deserialize_with = "no_memory")]
     _memory: (),
-    #[serde(default, rename = "storage", deserialize_with = "no_storage")]
-    _storage: (),
     #[serde(default, rename = "lease", deserialize_with = "no_lease")]
     _lease: (),
 }
 
 fn no_memory<'de, D: Deserializer<'de>>(input: D) -> Result<(), D::Error> {
     unsupported(input, "`memory` is not supported yet: this version composes PCIe devices only")
-}
-
-fn no_storage<'de, D: Deserializer<'de>>(input: D) -> Result<(), D::Error> {
-    unsupported(
-        input,
-        "`storage` is not supported yet: ask for raw drives, as devices of kind nvme",
-    )
 }
 
 fn no_lease<'de, D: Deserializer<'de>>(input: D) -> Result<(), D::Error> {
@@ -319,175 +349,5 @@ impl fmt::Display for DeviceRequest {
 impl<'de> Deserialize<'de> for DeviceRequest {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         checked(input, Self::check)
-    }
-}
-
-fn plain_text<'a>(text: &'a str, what: &str) -> Result<&'a str, Invalid> {
-    let text = text.trim();
-    if text.len() > TEXT_BYTES || text.contains(char::is_control) {
-        return Err(Invalid(format!(
-            "{} is not a valid {what}: use up to {TEXT_BYTES} bytes on one line",
-            quote(text)
-        )));
-    }
-    Ok(text)
-}
-
-/// Whole words of a model's name, in any case: `h100` matches "NVIDIA H100 PCIe", and `A10` does
-/// not match "A100".
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, ToSchema)]
-#[schema(example = "H100")]
-pub struct ModelQuery(String);
-
-fn words(text: &str) -> impl Iterator<Item = &str> {
-    text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty())
-}
-
-impl ModelQuery {
-    pub fn matches(&self, vendor: Option<&str>, model: &str) -> bool {
-        let name = || words(model).chain(words(vendor.unwrap_or_default()));
-        words(&self.0).all(|wanted| name().any(|word| word.eq_ignore_ascii_case(wanted)))
-    }
-
-    /// More words match fewer models.
-    pub fn specificity(&self) -> usize {
-        words(&self.0).count()
-    }
-}
-
-impl FromStr for ModelQuery {
-    type Err = Invalid;
-
-    fn from_str(text: &str) -> Result<Self, Invalid> {
-        let text = plain_text(text, "model")?;
-        if words(text).next().is_none() {
-            return Err(Invalid(format!("{} is not a model, such as H100", quote(text))));
-        }
-        Ok(Self(text.split_whitespace().collect::<Vec<_>>().join(" ").to_ascii_uppercase()))
-    }
-}
-
-impl fmt::Display for ModelQuery {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-serde_as_text!(ModelQuery);
-
-/// A device's id, serial number or UUID.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, ToSchema)]
-#[schema(example = "gpu-7")]
-pub struct DeviceRef(String);
-
-impl DeviceRef {
-    pub fn as_str(&self) -> &str {
-        &self.0
-    }
-}
-
-impl From<DeviceId> for DeviceRef {
-    fn from(id: DeviceId) -> Self {
-        Self(id.to_string())
-    }
-}
-
-impl FromStr for DeviceRef {
-    type Err = Invalid;
-
-    fn from_str(text: &str) -> Result<Self, Invalid> {
-        match plain_text(text, "device id, serial or UUID")? {
-            "" => Err(Invalid("a device id, serial or UUID cannot be empty".into())),
-            text => Ok(Self(text.to_owned())),
-        }
-    }
-}
-
-impl fmt::Display for DeviceRef {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-serde_as_text!(DeviceRef);
-
-/// Why an operator did something, in one line.
-#[derive(Clone, Debug, PartialEq, Eq, ToSchema)]
-#[schema(example = "the fan is being replaced")]
-pub struct Reason(String);
-
-impl FromStr for Reason {
-    type Err = Invalid;
-
-    fn from_str(text: &str) -> Result<Self, Invalid> {
-        match plain_text(text, "reason")? {
-            "" => Err(Invalid("a reason cannot be empty; leave it out instead".into())),
-            text => Ok(Self(text.to_owned())),
-        }
-    }
-}
-
-impl fmt::Display for Reason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-serde_as_text!(Reason);
-
-/// Keys and values for people and schedulers to select by.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, ToSchema)]
-pub struct Labels(BTreeMap<String, String>);
-
-impl Labels {
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    /// Whether every label of `wanted` is here with the same value.
-    pub fn include(&self, wanted: &Self) -> bool {
-        wanted.0.iter().all(|(key, value)| self.0.get(key) == Some(value))
-    }
-
-    pub fn insert(&mut self, key: &str, value: &str) -> Result<(), Invalid> {
-        let key = key.trim();
-        let allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-' | '/');
-        if key.is_empty() || key.len() > NAME_BYTES || !key.chars().all(allowed) {
-            return Err(Invalid(format!(
-                "{} is not a valid label key: use up to {NAME_BYTES} letters, digits and . _ - /",
-                quote(key)
-            )));
-        }
-        if self.0.len() >= LABELS && !self.0.contains_key(key) {
-            return Err(Invalid(format!("the labels are over the limit of {LABELS}")));
-        }
-        self.0.insert(key.to_owned(), plain_text(value, "label value")?.to_owned());
-        Ok(())
-    }
-
-    /// Adds one label written as `key=value`.
-    pub fn insert_pair(&mut self, pair: &str) -> Result<(), Invalid> {
-        let (key, value) = pair.split_once('=').ok_or_else(|| {
-            Invalid(format!("{} is not a label, such as team=vision", quote(pair)))
-        })?;
-        self.insert(key, value)
-    }
-}
-
-impl fmt::Display for Labels {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&list(self.0.iter().map(|(key, value)| format!("{key}={value}"))))
-    }
-}
-
-impl<'de> Deserialize<'de> for Labels {
-    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        checked(input, |pairs: BTreeMap<String, String>| {
-            let mut labels = Self::default();
-            for (key, value) in pairs {
-                labels.insert(&key, &value).map_err(|invalid| invalid.0)?;
-            }
-            Ok(labels)
-        })
     }
 }

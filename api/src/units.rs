@@ -42,31 +42,41 @@ impl<'de, const MIN: u32, const MAX: u32> Deserialize<'de> for Number<MIN, MAX> 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, ToSchema)]
 pub struct ByteSize(pub u64);
 
-const UNITS: [&str; 6] = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
+/// A capacity or throughput below this is a number whose unit was forgotten.
+const LEAST: u64 = 1_000_000;
 
-impl ByteSize {
-    fn parse(text: &str) -> Option<Self> {
-        let text = text.trim();
-        let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-        let power = match unit.to_ascii_lowercase().as_bytes() {
-            [] | [b'b'] => 0,
-            [prefix] | [prefix, b'b' | b'i'] | [prefix, b'i', b'b'] => {
-                1 + b"kmgtp".iter().position(|known| known == prefix)?
-            }
-            _ => return None,
-        };
-        let (whole, fraction) = number.trim().split_once('.').unwrap_or((number.trim(), ""));
-        let digits: u64 = format!("{whole}{fraction}").parse().ok()?;
-        let divisor = 10_u128.checked_pow(fraction.len().try_into().ok()?)?;
-        ((u128::from(digits) << (10 * power)) / divisor).try_into().ok().map(Self)
-    }
+/// `kilobyte` is what `kB` means. `K` and `KiB` are always 1024.
+fn bytes(text: &str, kilobyte: u128) -> Option<u64> {
+    let text = text.trim();
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let (prefix, base) = match unit.to_ascii_lowercase().as_bytes() {
+        [] | [b'b'] => (b' ', 1),
+        [prefix, b'b'] => (*prefix, kilobyte),
+        [prefix] | [prefix, b'i'] | [prefix, b'i', b'b'] => (*prefix, 1024),
+        _ => return None,
+    };
+    let power = b" kmgtp".iter().position(|known| *known == prefix)?.try_into().ok()?;
+    let (whole, fraction) = number.trim().split_once('.').unwrap_or((number.trim(), ""));
+    let digits: u64 = format!("{whole}{fraction}").parse().ok()?;
+    let divisor = 10_u128.checked_pow(fraction.len().try_into().ok()?)?;
+    (u128::from(digits) * base.pow(power) / divisor).try_into().ok()
+}
+
+fn write_bytes(f: &mut fmt::Formatter<'_>, bytes: u64, base: u64, units: [&str; 6]) -> fmt::Result {
+    let (scale, unit) = (std::iter::successors(Some(1), |scale| Some(scale * base)).zip(units))
+        .take_while(|(scale, _)| *scale <= bytes)
+        .last()
+        .unwrap_or((1, units[0]));
+    let amount = format!("{:.2}", bytes as f64 / scale as f64);
+    write!(f, "{} {unit}", amount.trim_end_matches('0').trim_end_matches('.'))
 }
 
 impl FromStr for ByteSize {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        Self::parse(text)
+        bytes(text, 1024)
+            .map(Self)
             .ok_or_else(|| Invalid(format!("{} is not a size, such as 512GiB", quote(text))))
     }
 }
@@ -79,9 +89,63 @@ impl<'de> Deserialize<'de> for ByteSize {
 
 impl fmt::Display for ByteSize {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let power = (1..UNITS.len()).take_while(|power| self.0 >> (10 * power) > 0).count();
-        let amount = format!("{:.2}", self.0 as f64 / (1_u64 << (10 * power)) as f64);
-        write!(f, "{} {}", amount.trim_end_matches('0').trim_end_matches('.'), UNITS[power])
+        write_bytes(f, self.0, 1024, ["B", "KiB", "MiB", "GiB", "TiB", "PiB"])
+    }
+}
+
+/// Bytes on drives, which are sold in powers of ten: `7.68TB` is decimal, and `7TiB` binary.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, ToSchema)]
+pub struct Capacity(pub u64);
+
+impl FromStr for Capacity {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        (bytes(text, 1000).filter(|bytes| *bytes >= LEAST).map(Self))
+            .ok_or_else(|| Invalid(format!("{} is not a size, such as 10TB or 8TiB", quote(text))))
+    }
+}
+
+impl<'de> Deserialize<'de> for Capacity {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        input.deserialize_any(Parse::new())
+    }
+}
+
+impl fmt::Display for Capacity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write_bytes(f, self.0, 1000, ["B", "kB", "MB", "GB", "TB", "PB"])
+    }
+}
+
+/// Bytes a second, such as `20GB/s` (decimal) or `20GiB/s`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, ToSchema)]
+pub struct Throughput(pub u64);
+
+impl FromStr for Throughput {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let amount =
+            text.trim().trim_end_matches("/s").trim_end_matches("/S").trim_end_matches("ps");
+        // Networks are rated in bits, and taking those for bytes would be eight times wrong.
+        let is_bits = amount.ends_with('b') && amount.contains(char::is_uppercase);
+        let rate = bytes(amount, 1000).filter(|bytes| *bytes >= LEAST && !is_bits);
+        rate.map(Self).ok_or_else(|| {
+            Invalid(format!("{} is not a rate in bytes, such as 20GB/s", quote(text)))
+        })
+    }
+}
+
+impl<'de> Deserialize<'de> for Throughput {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        input.deserialize_any(Parse::new())
+    }
+}
+
+impl fmt::Display for Throughput {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/s", Capacity(self.0))
     }
 }
 
@@ -129,6 +193,19 @@ mod tests {
         assert_eq!(ByteSize(1536 << 20).to_string(), "1.5 GiB");
         assert_eq!(ByteSize(100).to_string(), "100 B");
         assert_eq!(ByteSize(0).to_string(), "0 B");
+    }
+
+    #[test]
+    fn drives_are_measured_as_they_are_sold() {
+        assert_eq!("7.68TB".parse(), Ok(Capacity(7_680_000_000_000)));
+        assert_eq!("2 TiB".parse(), Ok(Capacity(2 << 40)));
+        for text in ["20GB/s", "20 gb/s", "20GBps", "20GB", "20000000000"] {
+            assert_eq!(text.parse(), Ok(Throughput(20_000_000_000)), "{text}");
+        }
+        for text in ["20", "200Gb/s", "200Gbps", "200Gbit/s", "0GB/s"] {
+            assert!(text.parse::<Throughput>().is_err(), "{text}");
+        }
+        assert_eq!(Throughput(57_600_000_000).to_string(), "57.6 GB/s");
     }
 
     #[test]

@@ -81,7 +81,11 @@ fn a_wrong_file_gets_its_line_and_cause() {
         ("team:", "my team:", "line 6: `my team` is not a valid label key"),
         ("labels:", "lease: 8h\nlabels:", "line 6: `lease` is not supported yet"),
         ("labels:", "memory: [{size: 1G}]\nlabels:", "line 6: `memory` is not supported yet"),
-        ("labels:", "storage: [{mount: /d}]\nlabels:", "line 6: `storage` is not supported yet"),
+        (
+            "labels:",
+            "storage: [{mount: /d, source: s}]\nlabels:",
+            "line 6: `source` is not supported yet",
+        ),
         ("labels:", "---\nlabels:", "line 7: a second document starts"),
     ];
     let wrong: Vec<_> = (cases.iter())
@@ -114,4 +118,42 @@ fn models_match_by_whole_words() {
     assert!(matches("a100-80gb", "NVIDIA A100 PCIe 80GB"));
     assert!(!matches("A10", "NVIDIA A100"));
     assert!(!matches("L40", "NVIDIA L40S"));
+}
+
+#[test]
+fn a_storage_entry_has_one_spelling() {
+    let entry = |text: &str| read(format!("{CLEAN}storage: [{{{text}}}]")).storage;
+    let plain = entry("mount: /data, gds: off");
+    for text in [
+        "mount: //data/, drives: '1', gds: OFF",
+        "mount: /data, layout: RAID0, filesystem: XFS, read_only: false, gds: false",
+    ] {
+        assert_eq!(entry(text), plain, "{text}");
+    }
+    let full = entry("mount: /d, size: 7.68TB, throughput: 20GB/s, owner: 1000:100, model: pm174x");
+    let json = serde_json::json!({"hosts": "h", "storage": full});
+    assert_eq!(read(json.to_string()).storage, full);
+}
+
+#[test]
+fn a_wrong_storage_entry_gets_its_line_and_cause() {
+    for (entry, expected) in [
+        ("mount: data", "it must start with /"),
+        ("mount: /", "it is a system path"),
+        ("mount: /etc/cron.d", "/etc/cron.d is a system path"),
+        ("mount: /data/../etc", "start none with a dot"),
+        ("mount: '/a b'", "use letters, digits"),
+        ("mount: /first/in", "the mount points /first and /first/in overlap"),
+        ("mount: /d, drive: 2", "did you mean `drives`?"),
+        ("mount: /d, drives: 65", "from 1 to 64"),
+        ("mount: /d, size: 10", "is not a size"),
+        ("mount: /d, volume: ", "this key has no value"),
+        ("mount: /d, volume: v, drives: 2", "a volume has its drives already"),
+        ("mount: /d, gds: required", "use one of require, prefer, off"),
+        ("mount: /d, owner: alice", "give numbers"),
+        ("mount: /d, read_only: true", "scratch starts empty"),
+    ] {
+        let error = error(format!("{CLEAN}storage:\n  - {{mount: /first}}\n  - {{{entry}}}\n"));
+        assert!(error.starts_with("line 9: ") && error.contains(expected), "{entry}: {error}");
+    }
 }

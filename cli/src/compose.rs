@@ -6,7 +6,7 @@ use std::io::Read;
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use laneyard_api::limits::DOCUMENT_BYTES;
 use laneyard_api::rest::{Composition, CompositionState, Device};
-use laneyard_api::{Code, CompositionName, HostName, Kind, Period, document, list};
+use laneyard_api::{Code, CompositionName, HostName, Kind, MountPoint, Period, document, list};
 use laneyard_client::{Error, Method, Reply, Request};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
@@ -26,7 +26,7 @@ fn entry(kind: &str, Amount { count, model }: &Amount, locality: &Value) -> Valu
     json!({"kind": kind, "count": count, "model": model, "locality": locality})
 }
 
-fn labels(pairs: Vec<(String, String)>) -> Result<Map<String, Value>> {
+pub(crate) fn labels(pairs: Vec<(String, String)>) -> Result<Map<String, Value>> {
     let mut labels = Map::new();
     for (key, value) in pairs {
         ensure!(
@@ -37,8 +37,12 @@ fn labels(pairs: Vec<(String, String)>) -> Result<Map<String, Value>> {
     Ok(labels)
 }
 
-fn put<'a>(cx: &'a Context, name: &str) -> Request<'a> {
+pub(crate) fn put<'a>(cx: &'a Context, name: &str) -> Request<'a> {
     cx.client.request(Method::PUT, &["compositions", name])
+}
+
+pub(crate) async fn get(cx: &Context, name: &CompositionName) -> Result<Composition> {
+    decode(&cx.client.get(&["compositions", name.as_str()]).send().await?.json)
 }
 
 pub(crate) async fn compose(cx: &Context, request: Compose) -> Result<()> {
@@ -58,7 +62,7 @@ pub(crate) async fn compose(cx: &Context, request: Compose) -> Result<()> {
         "devices": devices,
         "labels": labels(request.label)?,
         "memory": request.memory.iter().map(|size| json!({"size": size})).collect::<Value>(),
-        "storage": request.storage,
+        "storage": request.amounts.storage,
         "lease": request.lease,
     });
     let put = put(cx, request.name.as_str()).query("resize", [false]).json(&spec);
@@ -115,13 +119,12 @@ pub(crate) async fn apply(
 
 pub(crate) async fn resize(
     cx: &Context,
-    Resize { name, amounts, remove, allow_erase, how }: Resize,
+    Resize { name, amounts, remove, unmount, allow_erase, how }: Resize,
 ) -> Result<()> {
     if !remove.is_empty() {
         return transfer(cx, &name, "remove", &remove, allow_erase, &how).await;
     }
-    let Composition { mut spec, etag, .. } =
-        decode(&cx.client.get(&["compositions", name.as_str()]).send().await?.json)?;
+    let Composition { mut spec, etag, .. } = get(cx, &name).await?;
     let mut devices: Vec<Value> = decode(&spec["devices"])?;
     for (kind, amounts) in amounts.by_kind().into_iter().filter(|(_, amounts)| !amounts.is_empty())
     {
@@ -139,6 +142,15 @@ pub(crate) async fn resize(
         }
     }
     spec["devices"] = devices.into();
+    let mut storage = spec["storage"].as_array().cloned().unwrap_or_default();
+    let point = |entry: &Value| entry["mount"].as_str()?.parse::<MountPoint>().ok();
+    for path in unmount {
+        if storage.extract_if(.., |entry| point(entry).as_ref() == Some(&path)).count() == 0 {
+            note(format!("{name} has no mount at {path}."));
+        }
+    }
+    storage.retain(|old| amounts.storage.iter().all(|new| point(new) != point(old)));
+    spec["storage"] = [storage, amounts.storage].concat().into();
     let put = put(cx, name.as_str()).if_match(&etag).flag("allow_erase", allow_erase);
     change(cx, put.json(&spec), &how).await.map_err(without_line)
 }
@@ -175,7 +187,7 @@ pub(crate) async fn transfer(
 }
 
 /// Sends a whole spec. It is not done if another request replaces it on the way.
-async fn change(cx: &Context, request: Request<'_>, how: &How) -> Result<()> {
+pub(crate) async fn change(cx: &Context, request: Request<'_>, how: &How) -> Result<()> {
     let reply = request.flag("dry_run", how.dry_run).send().await?;
     let asked: Composition = decode(&reply.json)?;
     let ended = see_through(cx, reply, how).await?;
@@ -202,6 +214,7 @@ fn is_at_rest(composition: &Composition) -> bool {
     let resting = [CompositionState::Ready, CompositionState::Degraded, CompositionState::Failed];
     resting.into_iter().any(|state| composition.state.is(state))
         && composition.claims.iter().all(|claim| !claim.leaving)
+        && composition.mounts.iter().all(|mount| !mount.leaving)
 }
 
 fn conclude(cx: &Context, json: &Value) -> Result<()> {
@@ -281,7 +294,7 @@ pub(crate) async fn decompose(
     let reply = request.flag("dry_run", how.dry_run).send().await?;
     let has_left = |it: &Composition| {
         !it.state.is(CompositionState::Decomposing)
-            && it.claims.iter().all(|claim| Some(&claim.host) != host.as_ref())
+            && !host.as_ref().is_some_and(|host| it.is_on(host))
     };
     let left = match reply.json {
         Value::Null => None,
@@ -289,16 +302,19 @@ pub(crate) async fn decompose(
         json if how.waiting.no_wait => Some(json),
         json => progress::follow(cx, json, how.waiting.timeout, has_left).await?,
     };
+    let mut kept = std::collections::BTreeSet::new();
     for drive in
         going.iter().filter(|it| it.kind == Kind::Nvme && !how.dry_run && !how.waiting.no_wait)
     {
         // Its user would otherwise take it that the data has gone.
         let it: Device =
             decode(&cx.client.get(&["devices", &drive.device.to_string()]).send().await?.json)?;
-        if let Some(reason) = it.reason.filter(|_| it.needs_cleaning) {
+        if let Some(reason) = it.reason.filter(|_| it.needs_cleaning && it.volume.is_none()) {
             note(format!("{} has not been erased yet. It is {}: {reason}.", it.id, it.state));
         }
+        kept.extend(it.volume);
     }
+    kept.iter().for_each(|volume| note(format!("Volume {volume} keeps its data.")));
     match left {
         Some(json) => return cx.out.show(&json, |it| summary(&it)),
         None if how.dry_run => cx.out.say(format!("{name} holds nothing, and would go at once.")),

@@ -1,13 +1,15 @@
 //! Listing and showing compositions.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use laneyard_api::rest::{Claim, Composition, Milestone, Phase};
 use laneyard_api::{HostName, count_of, list};
 use serde::Deserialize;
 
-use crate::Context;
 use crate::args::{CompositionFilter, Compositions};
-use crate::output::{details, maybe, sections, table, tally, time};
+use crate::output::{DRY_RUN, details, maybe, sections, table, tally, time};
+use crate::{Context, paths, volumes};
 
 pub(crate) async fn compositions(
     cx: &Context,
@@ -21,7 +23,7 @@ pub(crate) async fn compositions(
     }
     let request =
         cx.client.get(&["compositions"]).query("state", filter.state).query("host", filter.host);
-    let header = ["NAME", "STATE", "HOSTS", "DEVICES", "CREATED", "LAST ERROR"];
+    let header = ["NAME", "STATE", "HOSTS", "DEVICES", "MOUNTS", "CREATED", "LAST ERROR"];
     cx.out.list(
         request.query("label", filter.label).all().await?,
         "No compositions.",
@@ -33,6 +35,7 @@ pub(crate) async fn compositions(
                 it.state.to_string(),
                 host_names(&it.hosts),
                 devices,
+                list(it.mounts.iter().map(|it| &it.mount).collect::<BTreeSet<_>>()),
                 time(it.created_at),
                 maybe(it.last_error),
             ]
@@ -84,11 +87,16 @@ pub(crate) fn summary(composition: &Composition) -> String {
     let is_unconfirmed = composition.claims.iter().any(|claim| claim.unconfirmed);
     let doubt =
         if is_unconfirmed { " Where a host runs no agent, only the switch says so." } else { "" };
-    sections([claims(composition), format!("{name} is {state}: {holds}.{doubt}")])
+    sections([
+        claims(composition),
+        paths::mounts(composition),
+        paths::predictions(composition, false),
+        format!("{name} is {state}: {holds}.{doubt}"),
+    ])
 }
 
 pub(crate) fn dry_run(composition: Composition) -> String {
-    let rows = composition.claims.into_iter().map(|it| {
+    let rows = composition.claims.iter().map(|it| {
         let change = match &it.moving_to {
             Some(host) => format!("move to {host}"),
             None if composition.erases.contains(&it.device) => "erase and release".to_owned(),
@@ -96,10 +104,35 @@ pub(crate) fn dry_run(composition: Composition) -> String {
             None if it.phase.is(Phase::Ready) => "keep".to_owned(),
             None => "add".to_owned(),
         };
-        [it.device.to_string(), it.model, it.host.to_string(), it.switch.to_string(), change]
+        [
+            it.device.to_string(),
+            it.model.clone(),
+            it.host.to_string(),
+            it.switch.to_string(),
+            change,
+        ]
     });
     let plan = table(["DEVICE", "MODEL", "HOST", "SWITCH", "CHANGE"], rows);
-    sections([plan, "This was a dry run; nothing has changed.".to_owned()])
+    let mounts = composition.mounts.iter().map(|it| {
+        let change = match (it.leaving, &it.volume) {
+            (true, Some(_)) => "unmount, and keep its data",
+            (true, None) => "unmount and erase",
+            _ if it.device_path.is_some() => "keep",
+            _ if it.contents.uuid.is_some() || it.contents.filesystem.is_none() => "mount",
+            _ => "format and mount",
+        };
+        let (format, size) = (volumes::format(&it.contents), volumes::size(&it.contents));
+        [
+            it.mount.to_string(),
+            it.host.to_string(),
+            format,
+            size,
+            list(&it.drives),
+            change.to_owned(),
+        ]
+    });
+    let mounts = table(["MOUNT", "HOST", "FORMAT", "SIZE", "DRIVES", "CHANGE"], mounts);
+    sections([plan, mounts, paths::predictions(&composition, false), DRY_RUN.to_owned()])
 }
 
 fn in_full(it: Composition) -> String {
@@ -113,11 +146,17 @@ fn in_full(it: Composition) -> String {
         ("Hosts", list(&it.hosts)),
         (
             "Each host",
-            spec.as_ref().map_or_else(|| it.spec.to_string(), |spec| list(&spec.devices)),
+            spec.as_ref().map_or_else(|| it.spec.to_string(), |spec| spec.for_each_host()),
         ),
         ("Labels", maybe(spec.map(|spec| spec.labels))),
         ("Revision", it.revision.to_string()),
         ("Created", format!("{} by {}", time(it.created_at), it.created_by)),
     ]);
-    sections([facts, claims(&it)])
+    sections([
+        facts,
+        claims(&it),
+        paths::mounts(&it),
+        paths::predictions(&it, true),
+        paths::measured(&it),
+    ])
 }

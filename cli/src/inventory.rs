@@ -42,7 +42,9 @@ fn yes_or_no(is_so: bool) -> String {
 
 pub(crate) fn owner(device: &Device) -> String {
     let tenant = device.tenant.as_ref().filter(|tenant| **tenant != Default::default());
-    maybe(tenant.map(|tenant| format!("{tenant}/"))) + &maybe(device.composition.as_ref())
+    let volume = device.volume.as_ref().map(|volume| format!("{volume} (volume)"));
+    let name = device.composition.as_ref().map(ToString::to_string).or(volume);
+    maybe(tenant.map(|tenant| format!("{tenant}/"))) + &maybe(name)
 }
 
 pub(crate) async fn devices(cx: &Context, filter: DeviceFilter) -> Result<()> {

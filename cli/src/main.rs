@@ -8,12 +8,15 @@ mod doctor;
 mod gate;
 mod history;
 mod inventory;
+mod job;
 mod login;
 mod output;
+mod paths;
 mod progress;
 mod rehearse;
 mod services;
 mod upkeep;
+mod volumes;
 
 use std::process::ExitCode;
 
@@ -101,6 +104,9 @@ async fn ask(command: ClientCommand, cx: &Context) -> Result<()> {
             compose::decompose(cx, &name, host, force.then_some(yes), &how).await
         }
         ClientCommand::Wait { name, timeout } => compose::wait(cx, &name, timeout).await,
+        ClientCommand::Env { name, host } => job::env(cx, &name, host).await,
+        ClientCommand::Verify { name, waiting } => job::verify(cx, &name, waiting).await,
+        ClientCommand::Volumes { action } => volumes::volumes(cx, action).await,
         ClientCommand::Compositions { action, filter } => {
             compositions::compositions(cx, action, filter).await
         }

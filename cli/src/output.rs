@@ -10,6 +10,8 @@ use laneyard_api::list;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+pub(crate) const DRY_RUN: &str = "This was a dry run; nothing has changed.";
+
 #[derive(Clone, Copy)]
 pub(crate) struct Output {
     pub(crate) is_json: bool,

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use indicatif::{ProgressBar, ProgressStyle};
-use laneyard_api::rest::{Claim, Composition, Phase};
-use laneyard_api::{Code, Period};
+use laneyard_api::rest::{Composition, Phase};
+use laneyard_api::{Code, HostName, Open, Period};
 use laneyard_client::Error;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -105,13 +105,34 @@ struct View {
     live: Option<ProgressBar>,
     /// The lines that were true at the last look.
     told: BTreeSet<String>,
-    /// What the first unfinished claim is waiting for.
+    /// What the first unfinished part is waiting for.
     holding: Option<String>,
 }
 
-fn line(Claim { device, host, phase, waiting_for, .. }: &Claim) -> String {
+/// A claim or a mount.
+struct Part<'a> {
+    name: String,
+    host: &'a HostName,
+    phase: &'a Open<Phase>,
+    waiting_for: &'a Option<String>,
+    leaving: bool,
+}
+
+fn parts(Composition { claims, mounts, .. }: &Composition) -> Vec<Part<'_>> {
+    let part =
+        |name, host, phase, waiting_for, leaving| Part { name, host, phase, waiting_for, leaving };
+    let claims = claims
+        .iter()
+        .map(|it| part(it.device.to_string(), &it.host, &it.phase, &it.waiting_for, it.leaving));
+    let mounts = mounts
+        .iter()
+        .map(|it| part(it.mount.to_string(), &it.host, &it.phase, &it.waiting_for, it.leaving));
+    claims.chain(mounts).collect()
+}
+
+fn line(Part { name, host, phase, waiting_for, .. }: &Part) -> String {
     let waiting = waiting_for.as_ref().map(|what| format!(", waiting for {what}"));
-    format!("{device} on {host}: {phase}{}", waiting.unwrap_or_default())
+    format!("{name} on {host}: {phase}{}", waiting.unwrap_or_default())
 }
 
 impl View {
@@ -125,21 +146,21 @@ impl View {
         Self { is_quiet, live, told: BTreeSet::new(), holding: None }
     }
 
-    fn update(&mut self, Composition { name, state, claims, .. }: &Composition) {
-        let is_ready = |claim: &&Claim| claim.phase.is(Phase::Ready);
-        self.holding = claims.iter().find(|claim| claim.waiting_for.is_some()).map(line);
+    fn update(&mut self, composition: &Composition) {
+        let (Composition { name, state, .. }, parts) = (composition, parts(composition));
+        let is_ready = |part: &&Part| part.phase.is(Phase::Ready);
+        self.holding = parts.iter().find(|part| part.waiting_for.is_some()).map(line);
         if let Some(bar) = &self.live {
-            let mut shown: Vec<_> = claims.iter().collect();
+            let mut shown: Vec<_> = parts.iter().collect();
             if shown.len() > LIVE_ROWS {
                 shown.sort_by_key(is_ready);
                 shown.truncate(LIVE_ROWS);
             }
             let rows = shown.into_iter().map(|it| {
                 let waiting = maybe(it.waiting_for.as_ref());
-                [it.device.to_string(), it.host.to_string(), format!("{:9}", it.phase), waiting]
+                [it.name.clone(), it.host.to_string(), format!("{:9}", it.phase), waiting]
             });
-            let (staying, leaving): (Vec<_>, Vec<_>) =
-                claims.iter().partition(|claim| !claim.leaving);
+            let (staying, leaving): (Vec<_>, Vec<_>) = parts.iter().partition(|part| !part.leaving);
             let counts = match (
                 staying.iter().copied().filter(is_ready).count(),
                 staying.len(),
@@ -150,9 +171,9 @@ impl View {
                 (ready, all, leaving) => format!("{ready} of {all} ready, {leaving} to go"),
             };
             bar.set_prefix(format!("{name} is {state}: {counts}"));
-            bar.set_message(table(["DEVICE", "HOST", "PHASE", "WAITING FOR"], rows));
+            bar.set_message(table(["PART", "HOST", "PHASE", "WAITING FOR"], rows));
         } else if !self.is_quiet {
-            let lines: Vec<_> = claims.iter().map(line).collect();
+            let lines: Vec<_> = parts.iter().map(line).collect();
             lines.iter().filter(|line| !self.told.contains(*line)).for_each(note);
             self.told = lines.into_iter().collect();
         }

@@ -4,16 +4,14 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
 use laneyard_api::rest::{Adoption, Device, DeviceState, Host, Reclamation};
-use laneyard_api::{ChassisName, FabricName, HostName, count_of, list};
+use laneyard_api::{ChassisName, DeviceId, FabricName, HostName, Period, count_of, list};
 use laneyard_client::{Method, Request};
 use serde_json::{Value, json};
 
 use crate::args::{How, Maintenance, Waiting};
 use crate::inventory::{self, device_table, owner};
-use crate::output::{confirm, decode, sections};
+use crate::output::{DRY_RUN, confirm, decode, sections};
 use crate::{Context, progress};
-
-const DRY_RUN: &str = "This was a dry run; nothing has changed.";
 
 fn post<'a>(cx: &'a Context, path: &[&str]) -> Request<'a> {
     cx.client.request(Method::POST, path)
@@ -60,21 +58,29 @@ pub(crate) async fn erase(cx: &Context, ids: &[String], has_agreed: bool, how: &
     for (device, Device { id, .. }) in
         devices.iter_mut().zip(&named).filter(|_| !how.waiting.no_wait)
     {
-        let pending = |it: &Device| {
-            let is_waiting =
-                it.needs_cleaning && it.quarantine.is_none() && it.composition.is_none();
-            let reason = it.reason.as_deref().unwrap_or_default();
-            (is_waiting || it.state.is(DeviceState::Dirty))
-                .then(|| format!("{id} is {}: {reason}", it.state))
-        };
-        *device =
-            progress::poll(cx, &["devices", &id.to_string()], how.waiting.timeout, pending).await?;
+        *device = await_cleaning(cx, *id, how.waiting.timeout).await?;
     }
     let ended: Vec<Device> = decode(&devices.clone().into())?;
     let failed = list(ended.iter().filter(|it| it.quarantine.is_some()).map(|it| it.id));
     cx.out.show(&page(devices), |_: Value| device_table(ended))?;
     ensure!(failed.is_empty(), "{failed} could not be cleaned");
     Ok(())
+}
+
+/// Returns the device once it is clean, or nothing more will be done about that.
+pub(crate) async fn await_cleaning(
+    cx: &Context,
+    id: DeviceId,
+    timeout: Option<Period>,
+) -> Result<Value> {
+    let pending = |it: &Device| {
+        let has_owner = it.composition.is_some() || it.volume.is_some();
+        let is_waiting = it.needs_cleaning && it.quarantine.is_none() && !has_owner;
+        let reason = it.reason.as_deref().unwrap_or_default();
+        (is_waiting || it.state.is(DeviceState::Dirty))
+            .then(|| format!("{id} is {}: {reason}", it.state))
+    };
+    progress::poll(cx, &["devices", &id.to_string()], timeout, pending).await
 }
 
 /// One device as it is, and several as a list.

@@ -8,7 +8,9 @@ use laneyard_api::rest::Phase;
 use laneyard_api::{DeviceId, HostName, Kind};
 
 use crate::model::Model;
-use crate::model::records::{Allocation, AllocationId, Claim, Composition, Goal, Stage};
+use crate::model::records::{
+    Aim, Allocation, AllocationId, Backing, Claim, Composition, Goal, Stage,
+};
 
 /// Everything that is wrong with a model. This reads all of it.
 pub fn check(model: &Model) -> Vec<String> {
@@ -36,7 +38,44 @@ pub fn check_bookkeeping(model: &Model) -> Vec<String> {
 pub fn check_lending(model: &Model) -> Vec<String> {
     let allocated = model.allocations.keys().map(|id| id.device);
     let devices = allocated.chain(model.claims.values().map(|claim| claim.device())).collect();
-    check_devices(model, &devices)
+    [check_devices(model, &devices), check_storage(model)].concat()
+}
+
+fn check_storage(model: &Model) -> Vec<String> {
+    let (mut wrong, mut under) = (Vec::new(), BTreeMap::new());
+    for volume in model.volumes.values() {
+        let is_stray = |id: &&DeviceId| model.devices[*id].volume.as_ref() != Some(&volume.key);
+        let strays = volume.array.drives.iter().filter(is_stray);
+        wrong.extend(strays.map(|id| format!("{id} is in {}, but does not say so", volume.key)));
+    }
+    for (id, device) in &model.devices {
+        let is_waste = device.dirt.as_ref().is_some_and(|dirt| dirt.is_waste);
+        if device.volume.as_ref().is_some_and(|key| is_waste || !model.volumes.contains_key(key)) {
+            wrong.push(format!("{id} names a volume, but that has gone or it is to be erased"));
+        }
+    }
+    for mount in model.mounts.values() {
+        let name = format!("{} on {}", mount.point, mount.host);
+        let array = match &mount.backing {
+            Backing::Scratch(array) => Some(array),
+            Backing::Volume(key) => model.volumes.get(key).map(|volume| &volume.array),
+        };
+        let Some(array) = array.filter(|_| model.compositions.contains_key(&mount.owner)) else {
+            wrong.push(format!("{name} has no composition, or no volume"));
+            continue;
+        };
+        for id in array.drives.iter().filter(|_| mount.aim != Aim::Release) {
+            let held = allocations_on(model, *id).into_iter().next();
+            let is_held = held.is_some_and(|it| {
+                it.composition() == Some(&mount.owner) && it.goal.host() == Some(&mount.host)
+            });
+            let is_shared = mount.phase != Phase::Binding && under.insert(*id, mount.id).is_some();
+            if !is_held || is_shared {
+                wrong.push(format!("{name} is on {id}, which is not its own"));
+            }
+        }
+    }
+    wrong
 }
 
 /// What is wrong with some devices' allocations and claims. Cheap enough for every step.
@@ -72,6 +111,8 @@ pub(crate) fn check_devices(model: &Model, devices: &BTreeSet<DeviceId>) -> Vec<
             let is_open = claim.order.is_some_and(|order| order.want == HostWant::Use);
             let is_a_job = allocation.is_some_and(|it| it.composition().is_none());
             expect(!(is_open && is_a_job), "is open to users under a cleaning job");
+            let is_cleaned = claim.order.is_some_and(|order| order.want == HostWant::Clean);
+            expect(!is_cleaned || device.volume.is_none(), "is being erased, but is in a volume");
             let newest = claim.order.map(|order| order.generation).unwrap_or_default();
             let newest = newest.max(claim.fabric_generation);
             expect(newest <= model.generation, "has a claim from a generation yet to come");

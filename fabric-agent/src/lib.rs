@@ -85,6 +85,7 @@ pub async fn run(settings: &Settings, driver: impl Driver) -> Result<Infallible,
             }
         }
         agent.link.publish(Status {
+            survey: None,
             last,
             description: machine.inventory().cloned().map(AgentMessage::Inventory),
             report: machine.report().map(AgentMessage::FabricReport),

@@ -11,16 +11,16 @@ use std::time::Duration;
 
 use laneyard_agent::{Agent, Error, Settings, Status, default_state_dir};
 use laneyard_api::agent::{AgentId, AgentMessage, DirectorMessage, EntryId, HostEntry};
-use laneyard_api::{HostFacts, PciId};
+use laneyard_api::{Address, HostFacts, MountPoint};
 use laneyard_core::agent::host::{Action, Input, Ledger, Machine};
-pub use laneyard_core::agent::host::{Sight, Signal, Step, StepResult};
+pub use laneyard_core::agent::host::{Sight, Signal, Step, StepResult, Survey};
 use tokio::task::JoinSet;
 
 pub use self::config::Config;
 pub use self::files::LiveFiles;
 use self::linux::Linux;
 pub use self::linux::{fake, gate};
-pub use self::probe::{probe, verify};
+pub use self::probe::{Gpu, probe, verify};
 
 /// How long a device may take to come up, unless the configuration says otherwise.
 pub const PATIENCE: Duration = Duration::from_secs(60);
@@ -44,8 +44,12 @@ pub trait Backend: Send + Sync + 'static {
         signal: Signal,
     ) -> impl Future<Output = Result<(), String>> + Send;
 
-    /// What the gate holds, by slot number.
-    fn survey(&self) -> impl Future<Output = Vec<(u16, PciId)>> + Send;
+    /// Must end. It need show no other endpoints and mounts than paths can run between, and these.
+    fn survey(
+        &self,
+        devices: Vec<Address>,
+        mounts: Vec<MountPoint>,
+    ) -> impl Future<Output = Survey> + Send;
 }
 
 impl Config {
@@ -85,7 +89,8 @@ pub async fn run(
             }
         }
         let report = Some(AgentMessage::HostReport(machine.report()));
-        agent.link.publish(Status { last, description: Some(facts.clone()), report });
+        let survey = machine.survey().cloned().map(AgentMessage::HostSurvey);
+        agent.link.publish(Status { last, description: Some(facts.clone()), survey, report });
 
         let alarm = agent.alarm(machine.next_wake());
         tokio::select! {
@@ -128,7 +133,7 @@ async fn carry_out(backend: Arc<impl Backend>, action: Action) -> Option<Input> 
             }
             Input::Signalled(service, result)
         }
-        Action::Survey => Input::Surveyed(backend.survey().await),
+        Action::Survey(devices, mounts) => Input::Surveyed(backend.survey(devices, mounts).await),
         Action::Save(_) | Action::Forget(_) => return None,
     })
 }

@@ -4,7 +4,7 @@ hosts:
   - {name: node-2, labels: {rack: a}}
   - {name: node-3, labels: {rack: a}}
   - {name: node-4, labels: {rack: a}}
-  - {name: node-5, labels: {rack: a}}
+  - {name: node-5, labels: {rack: a}, iommu: translating}  # so `gds: require` is refused there
 chassis:
   - name: chassis-1
     devices:

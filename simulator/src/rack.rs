@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use laneyard_api::document::{self, Located, at, checked};
 use laneyard_api::limits::{DEVICES_PER_FABRIC, DEVICES_PER_HOST, WATTS};
+use laneyard_api::machine::Iommu;
 use laneyard_api::{
     Adapter, Bar, ByteSize, Chassis, ChassisName, Endpoint, FabricName, Gate, HostFacts, HostName,
     HotplugPort, Invalid, Inventory, Kind, Labels, Link, ModelQuery, Number, Port, Slot, Switch,
@@ -12,7 +13,7 @@ use laneyard_api::{
 use laneyard_topology::{Product, products};
 use serde::{Deserialize, Deserializer};
 
-use crate::hardware::{Flaw, Hardware, serial};
+use crate::hardware::{Flaw, Hardware, Route, Setup, port_address, serial};
 
 const USUAL_WINDOW: ByteSize = ByteSize(512 << 30);
 const USUAL_BUS_NUMBERS: u16 = 32;
@@ -41,6 +42,10 @@ struct HostEntry {
     gate: Option<bool>,
     hot_plug: Option<bool>,
     agent: Option<bool>,
+    iommu: Option<Iommu>,
+    /// Whether its ports redirect peer traffic.
+    acs: Option<bool>,
+    gds: Option<Route>,
 }
 
 impl HostEntry {
@@ -48,7 +53,7 @@ impl HostEntry {
         let (gated, buses) = (self.gate != Some(false), self.bus_numbers.map(Number::get));
         let port = |slot: u16| HotplugPort {
             slot,
-            address: format!("{slot:04x}:00:00.0"),
+            address: port_address(slot).to_string(),
             bus_numbers: buses.map_or(Some(USUAL_BUS_NUMBERS), |count| count.try_into().ok()),
             window_bytes: Some(ByteSize(2 << 20)),
             prefetchable_window_bytes: Some(self.window.unwrap_or(USUAL_WINDOW)),
@@ -66,6 +71,15 @@ impl HostEntry {
                 .collect(),
             gate: if gated { Gate::Armed } else { Gate::Missing },
             can_erase: true,
+            missing_tools: Vec::new(),
+        }
+    }
+
+    fn setup(&self) -> Setup {
+        Setup {
+            translates: self.iommu == Some(Iommu::Translating),
+            redirects: self.acs == Some(true),
+            route: self.gds.unwrap_or_default(),
         }
     }
 }
@@ -115,6 +129,7 @@ pub(crate) struct Layout {
     pub(crate) hosts: BTreeMap<HostName, (HostFacts, bool)>,
     inventory: Inventory,
     flaws: BTreeMap<Port, Flaw>,
+    setups: BTreeMap<HostName, Setup>,
 }
 
 impl DeviceEntry {
@@ -201,6 +216,7 @@ impl Rack {
             hosts: BTreeMap::new(),
             inventory: Inventory { driver: "simulator".to_owned(), ..Inventory::default() },
             flaws: BTreeMap::new(),
+            setups: BTreeMap::new(),
         };
         layout.inventory.switches.push(Switch { name: top.clone(), chassis: None });
         for (host, port) in self.hosts.iter().zip(&mut top_ports) {
@@ -218,6 +234,7 @@ impl Rack {
                 hotplug_ports,
                 slots,
             });
+            layout.setups.insert(name.clone(), host.setup());
             layout.hosts.insert(name, (facts, host.agent != Some(false)));
         }
         for entry in &self.chassis {
@@ -228,6 +245,7 @@ impl Rack {
             from,
             to: Port { switch: switch.name.clone(), number: 0 },
             lanes: Some(16),
+            generation: Some(5),
         });
         layout.inventory.links = links.collect();
         layout.inventory.validate()?;
@@ -240,6 +258,9 @@ impl Layout {
         let mut hardware = Hardware::new(self.inventory, self.hosts);
         for (port, flaw) in self.flaws {
             hardware.set_flaw(&port, flaw, true);
+        }
+        for (host, setup) in self.setups {
+            hardware.server(&host).condition.setup = setup;
         }
         hardware
     }
@@ -309,7 +330,7 @@ mod tests {
             (
                 "name: chassis-3",
                 "name: c\n    power_budget:",
-                "line 20: this limit has no value; give one, or leave the key out",
+                "line 20: this key has no value; give one, or leave the key out",
             ),
             ("kind: fpga", "kind: memory", "line 24: memory is not supported yet"),
         ] {

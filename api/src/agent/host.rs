@@ -1,13 +1,13 @@
 //! What a host agent is told, and what it answers.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Answer, Stamp};
+use super::{Answer, MountItem, Mounted, Stamp};
 use crate::rest::Milestone;
-use crate::{Bar, DeviceId, Generation, Hop, Kind, PciId};
+use crate::{Bar, DeviceId, Generation, Hop, Kind, PciId, Uuid};
 
 /// The director's name for an entry. Agents only compare and echo it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -16,6 +16,13 @@ pub struct EntryId(String);
 impl From<DeviceId> for EntryId {
     fn from(device: DeviceId) -> Self {
         Self(device.to_string())
+    }
+}
+
+/// A mount's.
+impl From<Uuid> for EntryId {
+    fn from(mount: Uuid) -> Self {
+        Self(format!("mount-{mount}"))
     }
 }
 
@@ -57,6 +64,7 @@ pub enum HostWant {
 #[serde(rename_all = "snake_case")]
 pub enum HostItem {
     Device(DeviceItem),
+    Mount(MountItem),
 }
 
 /// How a host recognises a device. A bus address is never part of that.
@@ -86,6 +94,8 @@ pub struct HostReport {
     pub reached: BTreeMap<EntryId, Milestone>,
     /// What the gate holds, by slot number, under ports that no entry names.
     pub strays: Vec<(u16, PciId)>,
+    /// The entries that have been ready since before the last survey began.
+    pub surveyed: BTreeSet<EntryId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -93,6 +103,8 @@ pub struct HostReport {
 pub enum HostOutcome {
     /// Enumerated, BARs placed, driver bound.
     Ready(Attachment),
+    /// Made, mounted and set up.
+    Mounted(Mounted),
     /// It has no users, and can get no new ones.
     Drained,
     /// The kernel no longer has it, and nothing is still working on it.

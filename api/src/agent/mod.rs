@@ -5,9 +5,11 @@
 
 mod fabric;
 mod host;
+mod mount;
 
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -19,9 +21,11 @@ pub use self::host::{
     Attachment, Cleaning, DeviceItem, EntryId, HostDesired, HostEntry, HostItem, HostOutcome,
     HostReport, HostWant,
 };
+pub use self::mount::{Cufile, Format, Measured, MountItem, Mounted, Trial};
+use crate::machine::Machine;
 use crate::{FabricName, Fingerprint, Generation, HostFacts, HostName, Invalid, Inventory, TermId};
 
-pub const PROTOCOL_VERSION: u32 = 2;
+pub const PROTOCOL_VERSION: u32 = 3;
 pub const HEARTBEAT: Duration = Duration::from_secs(5);
 /// A peer that is silent for this long is gone.
 pub const SILENCE: Duration = Duration::from_secs(30);
@@ -162,6 +166,8 @@ pub enum AgentMessage {
     Inventory(Inventory),
     FabricReport(FabricReport),
     HostFacts(HostFacts),
+    /// What paths are judged by. It goes before the report that rests on it.
+    HostSurvey(Arc<Machine>),
     HostReport(HostReport),
 }
 

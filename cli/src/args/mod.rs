@@ -4,16 +4,19 @@
 
 mod doctor;
 mod inventory;
+mod storage;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use clap::{ArgGroup, Args as Flags, Parser, Subcommand, ValueEnum};
-use laneyard_api::{CompositionName, HostName, Period, TenantName, TokenName};
+use laneyard_api::{CompositionName, HostName, MountPoint, Period, TenantName, TokenName};
 use laneyard_client::Url;
 
 pub(crate) use self::doctor::Doctor;
 pub(crate) use self::inventory::{DeviceFilter, Devices, Enrol, Fabrics, Hosts, Maintenance};
+
+pub(crate) use self::storage::{NewVolume, Volumes};
 
 /// Composes pooled GPUs, drives and NICs onto bare-metal hosts.
 #[derive(Parser)]
@@ -101,11 +104,11 @@ pub(crate) enum Command {
 
 #[derive(Subcommand)]
 pub(crate) enum ClientCommand {
-    /// Give hosts devices, and wait until they are ready
+    /// Give hosts devices and file systems, and wait until they are ready
     Compose(Compose),
     /// Create or resize a composition from a YAML or JSON file
     Apply(Apply),
-    /// Change how many devices a composition has
+    /// Change a composition's devices or mounts
     Resize(Resize),
     /// Move devices, with their data, into another composition of the tenant
     Move {
@@ -139,6 +142,24 @@ pub(crate) enum ClientCommand {
         /// Give up waiting after this long, such as 5m
         #[arg(long)]
         timeout: Option<Period>,
+    },
+    /// Print what a job needs to use a composition, for `eval`
+    Env {
+        name: CompositionName,
+        /// Which of its hosts [default: the only one, or this machine]
+        #[arg(long)]
+        host: Option<HostName>,
+    },
+    /// Measure a composition's mounts, and prove that its GPUs read them directly
+    Verify {
+        name: CompositionName,
+        #[command(flatten)]
+        waiting: Waiting,
+    },
+    /// List, show, create, import, move or delete volumes
+    Volumes {
+        #[command(subcommand)]
+        action: Option<Volumes>,
     },
     /// List or show compositions
     Compositions {
@@ -306,6 +327,13 @@ pub(crate) struct Amounts {
     /// FPGAs for each host
     #[arg(long, value_name = "N[:MODEL]", value_parser = amount, group = "what")]
     pub(crate) fpga: Vec<Amount>,
+    /// A file system for each host, as /data,drives=2,gds=require or /ckpt,volume=NAME
+    ///
+    /// Scratch takes drives=N, size=10TB, throughput=20GB/s, model=MODEL, layout=raid0|separate and
+    /// filesystem=xfs|ext4. A volume takes read_only. Both take gds=require|prefer|off and
+    /// owner=UID:GID. In a resize, it replaces the entry for that path.
+    #[arg(long, value_name = "PATH[,KEY=VALUE]...", value_parser = storage::entry, group = "what")]
+    pub(crate) storage: Vec<serde_json::Value>,
 }
 
 #[derive(Flags)]
@@ -334,8 +362,6 @@ pub(crate) struct Compose {
     pub(crate) label: Vec<(String, String)>,
     #[arg(long, hide = true, group = "what")]
     pub(crate) memory: Vec<String>,
-    #[arg(long, hide = true, group = "what")]
-    pub(crate) storage: Vec<String>,
     #[arg(long, hide = true)]
     pub(crate) lease: Option<String>,
     #[command(flatten)]
@@ -369,8 +395,11 @@ pub(crate) struct Resize {
     #[command(flatten)]
     pub(crate) amounts: Amounts,
     /// Give back this very device
-    #[arg(long, value_name = "ID", value_delimiter = ',', group = "what", conflicts_with_all = ["gpu", "nvme", "nic", "fpga"])]
+    #[arg(long, value_name = "ID", value_delimiter = ',', group = "what", conflicts_with_all = ["gpu", "nvme", "nic", "fpga", "storage", "unmount"])]
     pub(crate) remove: Vec<String>,
+    /// Give up the mount at this path; a volume keeps its data, and scratch is erased
+    #[arg(long, value_name = "PATH", group = "what")]
+    pub(crate) unmount: Vec<MountPoint>,
     /// Allow it to give up drives, which erases them
     #[arg(long)]
     pub(crate) allow_erase: bool,
@@ -382,7 +411,7 @@ pub(crate) struct Resize {
 pub(crate) enum Compositions {
     /// List them (the default)
     List,
-    /// Show one, with its claims
+    /// Show one, with its claims, mounts and paths
     Show { name: CompositionName },
 }
 

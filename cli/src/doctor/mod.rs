@@ -109,7 +109,8 @@ fn verify(machine: &Machine, gpus: &[Address], dir: &Path, flags: &Doctor) -> Re
     let predicted = laneyard_topology::best_path_to(machine, gpus, &directory);
     let gpu = predicted.as_ref().map(|path| path.from).or(flags.gpu.first().copied());
     output::note(format!("Measuring with a scratch file in {directory}..."));
-    let measured = laneyard_host_agent::verify(&real, gpu, flags.size, flags.timeout.0, None);
+    let reader = gpu.map_or(laneyard_host_agent::Gpu::First, laneyard_host_agent::Gpu::At);
+    let measured = laneyard_host_agent::verify(&real, reader, flags.size, flags.timeout.0, None);
     Ok(VerifiedPath { directory, predicted, measured })
 }
 

@@ -8,6 +8,7 @@ mod files;
 mod http;
 mod rehearsal;
 mod rest;
+mod storage;
 mod tidy;
 
 use laneyard_lab::{Process, Site};

@@ -9,7 +9,7 @@ use laneyard_api::{
     Code, DeviceId, DeviceRef, FabricName, Generation, HostName, Hosts, Kind, Problem, Spec, list,
 };
 
-use super::{claims, cleaning, compose, progress, respec, transfer};
+use super::{claims, cleaning, compose, mounts, progress, respec, transfer};
 use crate::model::records::{Allocation, Composition, CompositionKey, Fabric, Goal, Origin, Stage};
 use crate::model::{Model, Subject, Transaction};
 use crate::planner;
@@ -76,6 +76,7 @@ pub(super) fn adopt_fabric(
     let unknown =
         tx.devices_in(name).filter(|it| erase_drives && it.id.kind == Kind::Nvme && it.present);
     let unknown = unknown.filter(|it| it.dirt.as_ref().is_some_and(|dirt| !dirt.is_waste));
+    let unknown = unknown.filter(|it| it.volume.is_none());
     let unbound = unknown.filter(|it| tx.allocation(it.id).is_none() && tx.binding(it).is_none());
     unbound
         .map(|it| it.id.into())
@@ -100,9 +101,10 @@ fn reconcile(tx: &mut Transaction, fabric: &FabricName) {
     ));
     let devices: Vec<DeviceId> = tx.devices_in(fabric).map(|device| device.id).collect();
     let owners = devices.iter().filter_map(|id| tx.allocation(*id)?.composition());
-    for key in owners.cloned().collect::<BTreeSet<_>>() {
-        if tx.compositions[&key].stage == Stage::Adding {
-            progress::roll_back(tx, Composition::clone(&tx.compositions[&key]), problem.clone());
+    let owners: BTreeSet<_> = owners.cloned().collect();
+    for key in &owners {
+        if tx.compositions[key].stage == Stage::Adding {
+            progress::roll_back(tx, Composition::clone(&tx.compositions[key]), problem.clone());
         }
     }
     let doubted: BTreeSet<_> = (devices.iter().filter_map(|id| tx.allocation(*id)))
@@ -129,6 +131,7 @@ fn reconcile(tx: &mut Transaction, fabric: &FabricName) {
         }
     }
     claims::renumber(tx, fabric);
+    owners.iter().for_each(|key| mounts::reconcile(tx, key));
 }
 
 fn is_borne_out(model: &Model, allocation: &Allocation) -> bool {
@@ -151,6 +154,11 @@ pub(super) fn adopt_devices(
     tx.tenant(&key.tenant)?;
     let mut devices = transfer::resolve(tx, references)?;
     devices.retain(|id| tx.allocation(*id).and_then(Allocation::composition) != Some(key));
+    let volumes = devices.iter().filter_map(|id| Some((id, tx.devices[id].volume.as_ref()?)));
+    if let Some((id, volume)) = volumes.into_iter().find(|it| it.1.tenant != key.tenant) {
+        let why = format!("{id} belongs to {volume} of tenant {}", volume.tenant);
+        return Err(Code::Conflict.because(why));
+    }
     let hosts = devices.iter().map(|id| foreign_host(tx, *id, &devices));
     let hosts = hosts.collect::<Result<BTreeSet<_>, _>>()?;
     let Some(host) = hosts.first().cloned() else { return Ok(()) };
@@ -177,6 +185,7 @@ pub(super) fn adopt_devices(
             name: Some(key.name.clone()),
             hosts,
             devices: vec![],
+            storage: vec![],
             labels: Default::default(),
         };
         let empty = compose::create(tx, key, spec, vec![host.clone()]);

@@ -26,7 +26,9 @@ pub(super) fn soil(tx: &mut Transaction, id: DeviceId) {
 
 /// Its composition has given it up.
 pub(super) fn discard(tx: &mut Transaction, id: DeviceId) {
-    tx.change_device(id, |device| device.dirt.iter_mut().for_each(|dirt| dirt.is_waste = true));
+    tx.change_device(id, |device| {
+        device.dirt.iter_mut().for_each(|dirt| dirt.is_waste = device.volume.is_none());
+    });
 }
 
 /// Anyone may have written to it. A GPU is simply reset, but a drive waits for someone to decide.
@@ -45,7 +47,7 @@ pub(super) fn distrust(tx: &mut Transaction, id: DeviceId, why: &str) {
 pub(super) fn is_due(model: &Model, claim: &Claim) -> bool {
     let (device, allocation) =
         (&model.devices[&claim.device()], &model.allocations[&claim.allocation]);
-    if device.dirt.is_none() || !device.present {
+    if device.dirt.is_none() || !device.present || device.volume.is_some() {
         return false;
     }
     if allocation.owner == Owner::Cleaning {
@@ -102,6 +104,11 @@ pub(super) fn erase(tx: &mut Transaction, reference: &DeviceRef) -> Result<(), P
     let (id, refuse) = (device.id, |why: String| Err(Code::Conflict.because(why)));
     match tx.allocation(id).map(Allocation::composition) {
         _ if !keeps_data(id.kind) => return refuse(format!("{id} is neither a drive nor a GPU")),
+        _ if let Some(volume) = &device.volume => {
+            return refuse(format!(
+                "{id} belongs to {volume}, and is erased only by deleting that"
+            ));
+        }
         Some(Some(key)) => {
             return refuse(format!("{id} belongs to {key}, and is cleaned as it leaves"));
         }

@@ -2,12 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use laneyard_api::rest::CompositionState;
-use laneyard_api::{Code, CompositionId, DeviceId, HostName, Hosts, Problem, Spec, list};
+use laneyard_api::rest::{CompositionState, Phase};
+use laneyard_api::{Code, CompositionId, DeviceId, HostName, Hosts, Problem, Spec, Uuid, list};
 
-use crate::model::records::{Allocation, Composition, CompositionKey, Goal, Shape, Stage};
+use crate::model::records::{
+    Aim, Allocation, Backing, Composition, CompositionKey, Goal, Mount, Shape, Stage, VolumeKey,
+};
 use crate::model::{Model, Subject, Transaction};
-use crate::{planner, view};
+use crate::planner::{self, Plan};
+use crate::view;
 
 /// `If-Match` and `If-None-Match: *`, judged in the same step as the change.
 #[derive(Clone, Debug, Default)]
@@ -21,6 +24,10 @@ impl Precondition {
     pub(super) fn check(&self, model: &Model, key: &CompositionKey) -> Result<(), Problem> {
         let etag = model.compositions.get(key).map(|found| found.etag.as_str());
         self.check_tag(&format!("composition {key}"), etag)
+    }
+
+    pub(super) fn check_volume(&self, model: &Model, key: &VolumeKey) -> Result<(), Problem> {
+        self.check_tag(&key.to_string(), model.volumes.get(key).map(|found| found.etag.as_str()))
     }
 
     /// `etag` is that of the thing, if it exists.
@@ -65,7 +72,7 @@ pub(super) fn compose(
     }
 
     let plan = planner::plan(tx, key, &spec)?;
-    let hosts = plan.iter().map(|(host, _)| host.clone()).collect();
+    let hosts = plan.iter().map(|share| share.host.clone()).collect();
     let new = create(tx, key, spec, hosts);
     let (kind, verb) = match existing {
         Some(_) => ("composition.resized", "changed"),
@@ -73,7 +80,8 @@ pub(super) fn compose(
     };
     tx.event(kind, Subject::Composition(key), format!("{verb} {key}: {}", new.shape.spec));
     revise(tx, Composition { shape: new.shape.clone(), ..existing.unwrap_or(new) });
-    let devices = plan.iter().flat_map(|(host, devices)| devices.iter().map(move |id| (*id, host)));
+    aim_mounts(tx, key, &plan);
+    let devices = plan.iter().flat_map(|share| share.devices.iter().map(|id| (*id, &share.host)));
     aim_at(tx, key, &devices.collect());
     Ok(())
 }
@@ -113,8 +121,8 @@ pub(super) fn guarding_data(
     change(tx)?;
     match &view::erases(tx, key).filter(|id| !doomed.contains(id)).collect::<Vec<_>>()[..] {
         drives @ [_, ..] if !allow_erase => Err(Code::WouldErase.because(format!(
-            "this would erase {}; allow that with --allow-erase or `allow_erase`, or move what is \
-             to be kept to another composition first",
+            "this would erase {}; allow that with --allow-erase or `allow_erase`, or first move or \
+             copy what is to be kept",
             list(drives)
         ))),
         _ => Ok(()),
@@ -138,6 +146,55 @@ fn aim_at(tx: &mut Transaction, key: &CompositionKey, plan: &BTreeMap<DeviceId, 
     }
 }
 
+fn aim_mounts(tx: &mut Transaction, key: &CompositionKey, plan: &Plan) {
+    let (mut kept, mut new) = (BTreeSet::new(), Vec::new());
+    for share in plan {
+        let (host, entries) = (&share.host, &tx.compositions[key].shape.spec.storage);
+        let seed = format!("{} {host}", etag(tx));
+        for (request, drives) in entries.iter().zip(&share.drives) {
+            let old = planner::answering(tx, key, host, request);
+            kept.extend(old.iter().map(|mount| mount.id));
+            let backings = match request.volume.clone() {
+                _ if !old.is_empty() => continue,
+                Some(name) => {
+                    let volume = VolumeKey { tenant: key.tenant.clone(), name };
+                    vec![(request.mount.clone(), Backing::Volume(volume))]
+                }
+                None => (planner::scratch(request, drives, &seed).into_iter())
+                    .map(|(point, array)| (point, Backing::Scratch(array)))
+                    .collect(),
+            };
+            new.extend(backings.into_iter().map(|(point, backing)| Mount {
+                id: Uuid::of(format!("mount {seed} {point}")),
+                owner: key.clone(),
+                host: host.clone(),
+                point,
+                request: request.clone(),
+                backing,
+                aim: Aim::Add,
+                phase: Phase::Binding,
+                generation: tx.new_generation,
+                cufile: None,
+                fault: None,
+                detour: None,
+                is_forced: false,
+                device_path: None,
+                instance: None,
+                trial: None,
+                verified: Vec::new(),
+            }));
+        }
+    }
+    tx.change_aims(key, |mount| match (mount.aim, kept.contains(&mount.id)) {
+        (Aim::Retire, true) => Some(Aim::Keep),
+        (Aim::Release, true) => Some(Aim::Add),
+        (Aim::Keep, false) => Some(Aim::Retire),
+        (Aim::Add, false) => Some(Aim::Release),
+        _ => None,
+    });
+    new.into_iter().for_each(|mount| tx.put(mount));
+}
+
 /// Decomposing what is already gone succeeds, so that the request can be repeated.
 pub(super) fn decompose(tx: &mut Transaction, key: &CompositionKey, host: Option<&HostName>) {
     let Ok(mut composition) = tx.composition(key).cloned() else { return };
@@ -151,6 +208,7 @@ pub(super) fn decompose(tx: &mut Transaction, key: &CompositionKey, host: Option
             format!("began decomposing {key}"),
         );
         tx.change_goals(key, |_| Some(Goal::Release));
+        tx.change_aims(key, |_| Some(Aim::Release));
         let (revision, etag) = (composition.revision + 1, etag(tx));
         return tx.put(Composition { stage: Stage::Decomposing, revision, etag, ..composition });
     };
@@ -172,6 +230,7 @@ pub(super) fn decompose(tx: &mut Transaction, key: &CompositionKey, host: Option
         format!("released {host} from {key}"),
     );
     tx.change_goals(key, |it| (it.goal.host() == Some(host)).then_some(Goal::Release));
+    tx.change_aims(key, |mount| (mount.host == *host).then_some(Aim::Release));
     if composition.state == CompositionState::Failed {
         tx.put(Composition { etag: etag(tx), ..composition });
     } else {
@@ -190,6 +249,10 @@ pub(super) fn force(tx: &mut Transaction, key: &CompositionKey, host: Option<&Ho
         tx.event("composition.forced", Subject::Composition(key), message);
     }
     devices.into_iter().for_each(|device| super::claims::force(tx, device));
+    let is_going = |it: &&Mount| it.aim == Aim::Release && host.is_none_or(|host| it.host == *host);
+    for mount in tx.mounts_of(key).filter(is_going).cloned().collect::<Vec<_>>() {
+        tx.put(Mount { is_forced: true, ..mount });
+    }
 }
 
 /// Starts a new revision.

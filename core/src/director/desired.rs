@@ -3,12 +3,12 @@
 
 use laneyard_api::agent::{
     AgentId, DeviceItem, DirectorMessage, FabricDesired, FabricEntry, FabricWant, HostDesired,
-    HostEntry, HostItem, HostWant, Stamp,
+    HostEntry, HostItem, HostWant, MountItem, Stamp,
 };
 use laneyard_api::rest::Phase;
 
 use crate::model::Model;
-use crate::model::records::Claim;
+use crate::model::records::{Claim, Mount};
 
 /// Nothing for an agent that is offline, fenced off or on a frozen fabric. `model` must have been stored.
 pub fn desired(model: &Model, agent: &AgentId) -> Option<DirectorMessage> {
@@ -24,19 +24,22 @@ pub fn desired(model: &Model, agent: &AgentId) -> Option<DirectorMessage> {
             adopted: model.fabrics.get(name)?.adopted,
             entries: claims.map(|claim| fabric_entry(model, claim)).collect(),
         }),
-        AgentId::Host(_) => DirectorMessage::Host(HostDesired {
-            stamp,
-            entries: claims.filter_map(|claim| host_entry(model, claim)).collect(),
-        }),
+        AgentId::Host(name) => {
+            let devices = claims.filter_map(|claim| host_entry(model, claim));
+            let mounts = model.mounts_on(name).filter_map(|mount| mount_entry(model, mount));
+            DirectorMessage::Host(HostDesired { stamp, entries: devices.chain(mounts).collect() })
+        }
     })
 }
 
 /// A host that has lost its ledger cannot tell orders from a restored database, so it is told to
-/// erase nothing until the fabric agent has shown that the database is not behind.
+/// erase or format nothing until the fabric agent has shown that the database is not behind.
 fn is_withheld(model: &Model, agent: &AgentId) -> bool {
     let is_in_doubt = |claim: &Claim| {
-        claim.order.is_some_and(|order| order.want == HostWant::Clean)
-            && !model.observed.vouched.contains(&claim.fabric)
+        let mount = || model.mount_over(&model.devices[&claim.device()]);
+        !model.observed.vouched.contains(&claim.fabric)
+            && (claim.order.is_some_and(|order| order.want == HostWant::Clean)
+                || mount().is_some_and(|mount| !model.array(mount).is_made))
     };
     match agent {
         AgentId::Fabric(name) => model.is_frozen(name),
@@ -82,6 +85,32 @@ fn host_entry(model: &Model, claim: &Claim) -> Option<HostEntry> {
                 .any(|other| other.id != device.id && model.claim(other.id).is_some()),
             index: device.place.index,
             bars: device.bars.clone(),
+        }),
+    })
+}
+
+fn mount_entry(model: &Model, mount: &Mount) -> Option<HostEntry> {
+    let array = model.array(mount);
+    let claims = array.drives.iter().filter_map(|id| model.claim(*id));
+    let entries = claims.filter(|it| it.host == mount.host).filter_map(|it| host_entry(model, it));
+    let drives = entries.filter_map(|entry| match entry.item {
+        HostItem::Device(item) => Some(item),
+        HostItem::Mount(_) => None,
+    });
+    Some(HostEntry {
+        id: mount.id.into(),
+        generation: mount.generation,
+        want: super::mounts::want(mount)?,
+        needs: array.drives.iter().map(|id| (*id).into()).collect(),
+        item: HostItem::Mount(MountItem {
+            point: mount.point.clone(),
+            drives: drives.collect(),
+            format: array.format,
+            may_make: !array.is_made,
+            read_only: mount.request.read_only,
+            owner: mount.request.owner,
+            cufile: mount.cufile.clone(),
+            verify: mount.trial.clone(),
         }),
     })
 }

@@ -129,6 +129,7 @@ fn newcomer(model: &Model, place: Place, endpoint: &Endpoint) -> Device {
         failed_on: None,
         maintenance: None,
         dirt: None,
+        volume: None,
     };
     refreshed(blank, place, endpoint)
 }
@@ -212,7 +213,8 @@ pub(super) fn meet_stranger(
     let quarantine = Some(format!("it has taken the slot of {}", old.id));
     let is_loose =
         |it: &Device| !it.present && it.id.kind == old.id.kind && tx.allocation(it.id).is_none();
-    let id = known.filter(is_loose).map_or_else(|| next_id(tx, old.id.kind), |known| known.id);
+    let known = known.filter(is_loose);
+    let id = known.as_ref().map_or_else(|| next_id(tx, old.id.kind), |known| known.id);
     let stranger = Device {
         id,
         serial,
@@ -220,6 +222,7 @@ pub(super) fn meet_stranger(
         failed_on: None,
         maintenance: None,
         dirt: None,
+        volume: known.and_then(|known| known.volume),
         quarantine,
         ..old
     };

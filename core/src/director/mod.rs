@@ -1,7 +1,7 @@
 //! The director's state machine: `step` takes the model and one input to the next model.
 //!
-//! A request only records intent, as goals on allocations. `claims` alone moves claims towards
-//! those goals, and `progress` alone says what that means for a composition.
+//! A request only records intent, as goals on allocations and aims on mounts. `claims` and
+//! `mounts` alone move towards those, and `progress` alone says what that means for a composition.
 
 mod access;
 mod adoption;
@@ -13,10 +13,12 @@ mod desired;
 mod health;
 mod hosts;
 mod inventory;
+mod mounts;
 mod progress;
 mod respec;
 mod sessions;
 mod transfer;
+mod volumes;
 mod withholding;
 
 use jiff::Timestamp;
@@ -24,7 +26,7 @@ use laneyard_api::agent::{AgentId, AgentMessage, Hello};
 use laneyard_api::rest::{HostSettings, Role};
 use laneyard_api::{
     Code, DeviceRef, FabricName, Fingerprint, HostName, Problem, Spec, TenantName, TermId,
-    TokenName,
+    TokenName, VolumeSpec,
 };
 
 pub use self::batch::{Batch, Effect};
@@ -33,7 +35,7 @@ pub use self::compose::Precondition;
 pub use self::desired::desired;
 pub use self::withholding::Target;
 use crate::checker;
-use crate::model::records::CompositionKey;
+use crate::model::records::{CompositionKey, VolumeKey};
 use crate::model::{Model, SessionId, Step, Transaction};
 
 #[derive(Clone, Debug)]
@@ -147,6 +149,16 @@ pub enum Action {
         devices: Vec<DeviceRef>,
         allow_erase: bool,
     },
+    Verify(CompositionKey),
+    PutVolume {
+        key: VolumeKey,
+        only_if: Precondition,
+        spec: VolumeSpec,
+    },
+    DeleteVolume {
+        key: VolumeKey,
+        only_if: Precondition,
+    },
 }
 
 /// A refused input changes nothing. A dry run is a step whose result is not stored.
@@ -235,6 +247,15 @@ fn act(tx: &mut Transaction, action: Action) -> Result<(), Problem> {
             only_if.check(tx, &key)?;
             compose::guarding_data(tx, &key, allow_erase, |tx| transfer::remove(tx, &key, &devices))
         }
+        Action::Verify(key) => mounts::verify(tx, &key),
+        Action::PutVolume { key, only_if, spec } => {
+            only_if.check_volume(tx, &key)?;
+            volumes::put(tx, &key, spec)
+        }
+        Action::DeleteVolume { key, only_if } => {
+            only_if.check_volume(tx, &key)?;
+            volumes::delete(tx, &key)
+        }
     }
 }
 
@@ -243,6 +264,8 @@ fn settle(tx: &mut Transaction) {
     loop {
         if let Some(port) = tx.ports_to_advance.pop_first() {
             claims::advance(tx, &port);
+        } else if let Some(mount) = tx.mounts_to_advance.pop_first() {
+            mounts::advance(tx, mount);
         } else if let Some(key) = tx.compositions_to_review.pop_first() {
             progress::review(tx, &key);
         } else if let Some(host) = tx.hosts_to_review.pop_first() {

@@ -1,16 +1,18 @@
-//! What its claims mean for a composition: when a change is past undoing, when it is rolled back,
+//! What its claims and mounts mean for a composition: when a change is past undoing, when it is rolled back,
 //! and what state to show.
 
 use std::collections::BTreeSet;
 
 use laneyard_api::agent::HostOutcome;
-use laneyard_api::rest::CompositionState;
-use laneyard_api::{Code, DeviceId, Kind, Obstacle, ObstacleKind, Problem};
+use laneyard_api::rest::{CompositionState, Phase};
+use laneyard_api::{Code, DeviceId, HostName, Kind, Obstacle, ObstacleKind, Problem};
 
 use super::{compose, respec};
-use crate::model::records::{Allocation, Composition, CompositionKey, Goal, Origin, Stage};
+use crate::model::records::{
+    Aim, Allocation, Composition, CompositionKey, Goal, Mount, Origin, Stage,
+};
 use crate::model::{Model, Subject, Transaction};
-use crate::planner;
+use crate::{paths, planner};
 
 /// Takes a composition one step. Any change brings it back for another.
 pub(super) fn review(tx: &mut Transaction, key: &CompositionKey) {
@@ -19,20 +21,25 @@ pub(super) fn review(tx: &mut Transaction, key: &CompositionKey) {
     match composition.stage {
         Stage::Adding => {
             let failed = additions().find_map(|addition| failure(tx, addition));
-            if let Some(problem) = failed {
+            if let Some(problem) = failed.or_else(|| tx.mounts_of(key).find_map(mount_failure)) {
                 return roll_back(tx, composition, problem);
             }
-            if additions().all(|addition| is_well(tx, addition)) {
-                return commit(tx, composition);
+            if additions().all(|addition| is_well(tx, addition)) && can_be_judged(tx, &composition)
+            {
+                let blocked = tx.mounts_of(key).find_map(|mount| blocked_path(tx, mount));
+                return match blocked {
+                    Some(problem) => roll_back(tx, composition, problem),
+                    None => commit(tx, composition),
+                };
             }
         }
-        Stage::Releasing if tx.allocations_of(key).all(|it| it.goal != Goal::Release) => {
+        Stage::Releasing if is_at_rest(tx, key) => {
             composition.stage = Stage::Settled;
             if composition.last_error.is_none() {
                 composition.ready_revision = Some(composition.revision);
             }
         }
-        Stage::Decomposing if tx.allocations_of(key).next().is_none() => {
+        Stage::Decomposing if is_at_rest(tx, key) => {
             tx.event("composition.gone", Subject::Composition(key), format!("{key} is decomposed"));
             return tx.delete(composition);
         }
@@ -51,15 +58,79 @@ pub(super) fn review(tx: &mut Transaction, key: &CompositionKey) {
 
 fn state_of(model: &Model, composition: &Composition) -> CompositionState {
     let mut kept = model.allocations_of(&composition.key).filter(|it| it.goal != Goal::Release);
+    let mut mounts = model.mounts_of(&composition.key);
     match composition.stage {
         Stage::Decomposing => CompositionState::Decomposing,
         Stage::Adding => CompositionState::Composing,
         Stage::Releasing if composition.last_error.is_none() => CompositionState::Composing,
         _ if composition.proven.is_none() => CompositionState::Failed,
         _ if composition.has_lost_devices => CompositionState::Degraded,
+        _ if mounts.any(|it| it.aim != Aim::Release && !it.is_well()) => CompositionState::Degraded,
         _ if kept.all(|allocation| is_well(model, allocation)) => CompositionState::Ready,
         _ => CompositionState::Degraded,
     }
+}
+
+/// A report can end the wait for a survey without changing any record.
+pub(super) fn revisit_additions(tx: &mut Transaction, host: &HostName) {
+    let adding =
+        tx.compositions_on(host).filter(|key| tx.compositions[*key].stage == Stage::Adding);
+    let adding: Vec<_> = adding.cloned().collect();
+    tx.compositions_to_review.extend(adding);
+}
+
+/// Nothing is leaving, and each mount that waited for that has come up or has failed to.
+fn is_at_rest(model: &Model, key: &CompositionKey) -> bool {
+    let is_settled =
+        |it: &Mount| it.aim != Aim::Release && (it.phase == Phase::Ready || it.fault.is_some());
+    model.allocations_of(key).all(|it| it.goal != Goal::Release)
+        && model.mounts_of(key).all(is_settled)
+}
+
+/// Whether the new mounts are ready, and each host has been read with all that is new on it.
+fn can_be_judged(model: &Model, Composition { key, shape, .. }: &Composition) -> bool {
+    // One that replaces another cannot come up until the change is past undoing.
+    let is_in = |mount: &Mount| match mount.phase {
+        Phase::Binding => model.predecessor(mount).is_some_and(|old| old.aim == Aim::Retire),
+        _ => mount.phase == Phase::Ready && paths::is_surveyed(model, &mount.host, mount.id.into()),
+    };
+    let is_read = |host: &HostName| {
+        let ends = paths::ends(model, key, host);
+        let has_paths = ends.len() > 1 && ends.iter().any(|it| it.id.kind == Kind::Gpu);
+        let mut new =
+            ends.iter().filter_map(|it| model.allocation(it.id)).filter(|it| it.goal.is_addition());
+        !has_paths
+            || model.hosts[host].agentless
+            || new.all(|it| paths::is_surveyed(model, host, it.id.device.into()))
+    };
+    model.mounts_of(key).filter(|it| it.aim == Aim::Add).all(is_in)
+        && shape.hosts.iter().all(is_read)
+}
+
+fn mount_problem(mount: &Mount, blamed: ObstacleKind, detail: String) -> Problem {
+    let obstacle = Obstacle { host: Some(mount.host.clone()), ..Obstacle::new(blamed) };
+    Problem { obstacle: Some(Box::new(obstacle)), ..Code::CompositionFailed.because(detail) }
+}
+
+fn mount_failure(mount: &Mount) -> Option<Problem> {
+    let why = mount.fault.as_ref().filter(|_| mount.aim == Aim::Add)?;
+    let detail = format!("{} failed on {}: {why}", mount.point, mount.host);
+    Some(mount_problem(mount, ObstacleKind::Mount, detail))
+}
+
+/// Only a path with a new end can fail a change.
+fn blocked_path(model: &Model, mount: &Mount) -> Option<Problem> {
+    let is_new = |gpu: &DeviceId| {
+        mount.aim == Aim::Add || model.allocation(*gpu).is_some_and(|it| it.goal.is_addition())
+    };
+    let gpus: Vec<_> =
+        paths::gpus_beside(model, mount).filter(|_| !mount.is_leaving()).filter(is_new).collect();
+    let why = paths::shortcoming(model, mount, &gpus)?;
+    Some(mount_problem(
+        mount,
+        ObstacleKind::Gds,
+        format!("GDS is required, but on {} {why}", mount.host),
+    ))
 }
 
 /// Whether it holds less than it asks for, or would after a rollback.
@@ -71,7 +142,11 @@ fn is_short(model: &Model, Composition { key, shape, stage, .. }: &Composition) 
     let asked = |kind| {
         shape.spec.devices.iter().filter(|it| it.kind == kind).map(|it| it.count as usize).sum()
     };
-    let lacks = |host| Kind::ALL.iter().any(|kind| held(host, *kind) < asked(*kind));
+    let lacks = |host| {
+        let is_missing = |request| planner::answering(model, key, host, request).is_empty();
+        Kind::ALL.iter().any(|kind| held(host, *kind) < asked(*kind))
+            || shape.spec.storage.iter().any(is_missing)
+    };
     *stage == Stage::Adding || shape.hosts.iter().any(lacks)
 }
 
@@ -105,6 +180,11 @@ fn commit(tx: &mut Transaction, composition: Composition) {
         Goal::Retire(_) => Some(Goal::Release),
         Goal::Keep(_) | Goal::Release => None,
     });
+    tx.change_aims(&composition.key, |mount| match mount.aim {
+        Aim::Add => Some(Aim::Keep),
+        Aim::Retire => Some(Aim::Release),
+        Aim::Keep | Aim::Release => None,
+    });
     let proven = Some(composition.shape.clone());
     tx.put(Composition { proven, stage: Stage::Releasing, ..composition });
 }
@@ -115,6 +195,11 @@ pub(super) fn roll_back(tx: &mut Transaction, composition: Composition, problem:
     let message = format!("rolling back {key}, because {problem}");
     tx.event("composition.rolled_back", Subject::Composition(&key), message);
 
+    tx.change_aims(&key, |mount| match mount.aim {
+        Aim::Add => Some(Aim::Release),
+        Aim::Retire => Some(Aim::Keep),
+        Aim::Keep | Aim::Release => None,
+    });
     let mut refit = BTreeSet::new();
     for allocation in tx.allocations_of(&key).cloned().collect::<Vec<_>>() {
         let (owner, goal) = match allocation.goal {

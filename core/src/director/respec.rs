@@ -27,7 +27,8 @@ pub(super) fn only_host(composition: &Composition) -> Result<&HostName, Problem>
 pub(super) fn to_holdings(model: &Model, composition: &Composition) -> Composition {
     let held = |counts: fn(&Goal) -> bool| -> Vec<&Device> {
         let allocations = model.allocations_of(&composition.key).filter(|it| counts(&it.goal));
-        allocations.map(|allocation| &*model.devices[&allocation.id.device]).collect()
+        let devices = allocations.map(|allocation| &*model.devices[&allocation.id.device]);
+        devices.filter(|it| it.volume.is_none() && model.mount_over(it).is_none()).collect()
     };
     let mut composition = composition.clone();
     let wanted = held(|goal| matches!(goal, Goal::Keep(_) | Goal::Add { .. }));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use laneyard_api::agent::{AgentId, AgentMessage, Hello, PROTOCOL_VERSION, SILENCE, Stamp};
 use laneyard_api::{Code, Fingerprint, Problem, TenantName, TermId};
 
-use super::{access, adoption, health, hosts, inventory};
+use super::{access, adoption, health, hosts, inventory, progress};
 use crate::model::records::{Host, Term};
 use crate::model::{Model, Report, Session, SessionId, Subject, Transaction};
 
@@ -66,6 +66,7 @@ pub(super) fn connect(
         version,
         fenced: None,
         report: None,
+        survey: None,
         watches: Default::default(),
     };
     tx.observed_mut().sessions.insert(agent.clone(), session);
@@ -97,12 +98,19 @@ pub(super) fn receive(
             tx.put(Host { facts: Some(facts), ..Host::clone(&tx.hosts[name]) });
             return Ok(());
         }
+        (AgentId::Host(_), AgentMessage::HostSurvey(machine)) => {
+            let survey = Some(machine);
+            tx.observed_mut().sessions.insert(agent.clone(), Session { survey, ..session });
+            tx.revisit_claims(agent);
+            return Ok(());
+        }
         (AgentId::Fabric(_), AgentMessage::FabricReport(report)) => {
             Report::Fabric(Arc::new(report))
         }
         (AgentId::Host(host), AgentMessage::HostReport(report)) => {
             tx.observed_mut().away.remove(host);
             tx.observed_mut().silent.remove(host);
+            progress::revisit_additions(tx, host);
             Report::Host(Arc::new(report))
         }
         _ => return Err(Code::Forbidden.because(format!("{agent} may not send this message"))),

@@ -35,6 +35,7 @@ pub(super) fn move_into(
             })?;
         let source = &tx.compositions[source];
         if source.key != *key {
+            refuse_if_mounted(tx, device)?;
             let host = respec::only_host(source)?.clone();
             moves.push((device, Origin { key: source.key.clone(), id: source.id.clone(), host }));
         }
@@ -82,6 +83,7 @@ pub(super) fn remove(
         tx.allocation(*device)
             .is_some_and(|it| it.composition() == Some(key) && it.goal != Goal::Release)
     });
+    devices.iter().try_for_each(|device| refuse_if_mounted(tx, *device))?;
     if !devices.is_empty() {
         let message = format!("removed {} from {key}", list(&devices));
         tx.event("composition.resized", Subject::Composition(key), message);
@@ -89,6 +91,18 @@ pub(super) fn remove(
         compose::revise(tx, respec::to_holdings(tx, &tx.compositions[key]));
     }
     Ok(())
+}
+
+fn refuse_if_mounted(model: &Model, id: DeviceId) -> Result<(), Problem> {
+    let Some(mount) = model.mount_over(&model.devices[&id]) else { return Ok(()) };
+    let how = match &mount.request.volume {
+        Some(volume) => format!("`laneyard volumes move {volume}` moves them all"),
+        None => "scratch cannot move, but a volume can".to_owned(),
+    };
+    Err(Code::Conflict.because(format!(
+        "{id} is under {} of {}, whose drives leave only together, with the mount; {how}",
+        mount.point, mount.owner
+    )))
 }
 
 /// Taking a neighbour along unasked could pull a drive from under its user.

@@ -34,7 +34,8 @@ pub(super) fn admit(
     let device = tx.device(reference)?;
     let (id, allocation) = (device.id, tx.allocation(device.id));
     let is_in_use = allocation.is_some_and(|it| it.composition().is_some());
-    let is_dirty = device.dirt.is_some() && !is_in_use;
+    // A volume's data goes to nobody but its owner.
+    let is_dirty = device.dirt.is_some() && !is_in_use && device.volume.is_none();
     if super::cleaning::is_foreign(tx, device) {
         let why = format!("{id} is foreign; `laneyard devices adopt {id} --to NAME` takes it over");
         return Err(Code::Conflict.because(why));
@@ -47,7 +48,8 @@ pub(super) fn admit(
     if is_dirty && !as_is && id.kind == Kind::Nvme && device.quarantine.is_some() {
         return Err(Code::Conflict.because(format!(
             "{id} may hold someone's data; `laneyard devices erase {id}` erases it and ends its \
-             quarantine, and `laneyard devices admit {id} --as-is` lends it with that data"
+             quarantine, `laneyard volumes import` keeps its file system, and `laneyard devices \
+             admit {id} --as-is` lends it with that data"
         )));
     }
     let keeps_data = is_dirty && as_is;

@@ -7,6 +7,7 @@ mod index;
 mod observed;
 pub mod records;
 mod standing;
+mod storage;
 mod transaction;
 
 use std::sync::Arc;
@@ -15,15 +16,15 @@ use imbl::{OrdMap, OrdSet};
 use laneyard_api::agent::AgentId;
 use laneyard_api::{
     Adapter, Code, DeviceId, DeviceRef, FabricName, Fingerprint, Generation, HostName, Problem,
-    TenantName, TokenName, did_you_mean, list,
+    TenantName, TokenName, Uuid, did_you_mean, list,
 };
 
 use self::index::Index;
 pub use self::observed::SessionId;
 pub(crate) use self::observed::{Observed, Report, Session, Watch};
 use self::records::{
-    Agent, Allocation, AllocationId, Claim, Composition, CompositionKey, Device, Fabric,
-    FabricPort, Host, Record, Tenant, Term, Token,
+    Agent, Allocation, AllocationId, Backing, Claim, Composition, CompositionKey, Device, Fabric,
+    FabricPort, Host, Mount, Record, Tenant, Term, Token, Volume, VolumeKey,
 };
 pub use self::transaction::{Change, Step};
 pub(crate) use self::transaction::{Subject, Transaction};
@@ -45,6 +46,8 @@ pub struct Model {
     pub(crate) compositions: Table<CompositionKey, Composition>,
     pub(crate) allocations: Table<AllocationId, Allocation>,
     pub(crate) claims: Table<(AllocationId, Option<HostName>), Claim>,
+    pub(crate) volumes: Table<VolumeKey, Volume>,
+    pub(crate) mounts: Table<Uuid, Mount>,
     pub(crate) by: Indexes,
     pub(crate) observed: Observed,
 }
@@ -62,6 +65,11 @@ pub(crate) struct Indexes {
     claim_fabric: Index<FabricName, DeviceId>,
     cabled_host: Index<HostName, FabricName>,
     composed_host: Index<HostName, CompositionKey>,
+    volume_drive: Index<VolumeKey, DeviceId>,
+    mount_owner: Index<CompositionKey, Uuid>,
+    mount_host: Index<HostName, Uuid>,
+    mount_volume: Index<VolumeKey, Uuid>,
+    scratch: Index<DeviceId, Uuid>,
     waste: OrdSet<DeviceId>,
     cleaning_hosts: OrdSet<HostName>,
 }
@@ -99,6 +107,8 @@ impl Model {
             .chain(self.compositions.values().cloned().map(Record::Composition))
             .chain(self.allocations.values().cloned().map(Record::Allocation))
             .chain(self.claims.values().cloned().map(Record::Claim))
+            .chain(self.volumes.values().cloned().map(Record::Volume))
+            .chain(self.mounts.values().cloned().map(Record::Mount))
     }
 
     /// Puts or removes a record, and returns the one that had its key.
@@ -124,6 +134,8 @@ impl Model {
             Record::Composition(it) => write!(compositions, Composition, it, it.key.clone()),
             Record::Allocation(it) => write!(allocations, Allocation, it, it.id),
             Record::Claim(it) => write!(claims, Claim, it, (it.allocation, Some(it.host.clone()))),
+            Record::Volume(it) => write!(volumes, Volume, it, it.key.clone()),
+            Record::Mount(it) => write!(mounts, Mount, it, it.id),
         };
         if let Some(old) = &old {
             self.by.set(old, false);
@@ -287,7 +299,9 @@ impl Indexes {
             Record::Device(device) => {
                 self.port.set(device.place.fabric_port(), device.id, member);
                 self.fabric.set(device.place.fabric.clone(), device.id, member);
-
+                if let Some(volume) = &device.volume {
+                    self.volume_drive.set(volume.clone(), device.id, member);
+                }
                 mark(&mut self.waste, device.id, member && device.is_waste());
                 for alias in device.serial.iter().chain(&device.uuid) {
                     self.alias.set(alias.to_lowercase(), device.id, member);
@@ -313,7 +327,17 @@ impl Indexes {
             Record::Host(host) => {
                 mark(&mut self.cleaning_hosts, host.name.clone(), member && host.cleaning);
             }
-            Record::Term(_) | Record::Tenant(_) | Record::Agent(_) => {}
+            Record::Mount(mount) => {
+                self.mount_owner.set(mount.owner.clone(), mount.id, member);
+                self.mount_host.set(mount.host.clone(), mount.id, member);
+                match &mount.backing {
+                    Backing::Volume(key) => self.mount_volume.set(key.clone(), mount.id, member),
+                    Backing::Scratch(array) => {
+                        array.drives.iter().for_each(|id| self.scratch.set(*id, mount.id, member));
+                    }
+                }
+            }
+            Record::Term(_) | Record::Tenant(_) | Record::Agent(_) | Record::Volume(_) => {}
         }
     }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use imbl::{OrdMap, OrdSet};
 use jiff::Timestamp;
 use laneyard_api::agent::{AgentId, Binding, FabricOutcome, FabricReport, HostOutcome, HostReport};
+use laneyard_api::machine::Machine;
 use laneyard_api::{FabricName, Hop, HostName, Port};
 
 use super::Model;
@@ -38,6 +39,7 @@ pub(crate) struct Session {
     /// Why the director sends it nothing and believes none of its answers.
     pub(crate) fenced: Option<String>,
     pub(crate) report: Option<Report>,
+    pub(crate) survey: Option<Arc<Machine>>,
     pub(crate) watches: OrdMap<String, Watch>,
 }
 
@@ -87,6 +89,10 @@ impl Model {
             Report::Host(report) => Some(report),
             Report::Fabric(_) => None,
         }
+    }
+
+    pub(crate) fn survey(&self, host: &HostName) -> Option<&Machine> {
+        self.observed.sessions.get(&AgentId::Host(host.clone()))?.survey.as_deref()
     }
 
     pub(crate) fn is_frozen(&self, fabric: &FabricName) -> bool {

@@ -26,6 +26,9 @@ impl Model {
             }
             None => match self.hindrance(device) {
                 Some(hindrance) => hindrance,
+                None if device.volume.is_some() => {
+                    (DeviceState::Reserved, "it belongs to a volume".into())
+                }
                 None if device.dirt.is_some() => {
                     (DeviceState::Dirty, "it waits to be cleaned".into())
                 }

@@ -6,9 +6,11 @@ use std::ops::Deref;
 use jiff::Timestamp;
 use laneyard_api::agent::AgentId;
 use laneyard_api::rest::Event;
-use laneyard_api::{DeviceId, Generation, HostName, TenantName, TermId};
+use laneyard_api::{DeviceId, Generation, HostName, TenantName, TermId, Uuid};
 
-use super::records::{Allocation, Claim, CompositionKey, Device, FabricPort, Goal, Record};
+use super::records::{
+    Aim, Allocation, Claim, CompositionKey, Device, FabricPort, Goal, Mount, Record,
+};
 use super::{Model, Observed};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -37,6 +39,7 @@ pub(crate) enum Subject<'a> {
     Device(DeviceId),
     Composition(&'a CompositionKey),
     Claim(Option<&'a CompositionKey>, DeviceId, &'a HostName),
+    Mount(&'a CompositionKey, &'a HostName),
 }
 
 pub(crate) struct Transaction {
@@ -47,6 +50,7 @@ pub(crate) struct Transaction {
     pub(crate) new_generation: Generation,
     /// Where claims may be able to move on.
     pub(crate) ports_to_advance: BTreeSet<FabricPort>,
+    pub(crate) mounts_to_advance: BTreeSet<Uuid>,
     pub(crate) compositions_to_review: BTreeSet<CompositionKey>,
     /// Where a cleaning job may be able to start.
     pub(crate) waste_to_dispatch: BTreeSet<DeviceId>,
@@ -72,6 +76,7 @@ impl Transaction {
             actor,
             new_generation: model.generation.next(),
             ports_to_advance: BTreeSet::new(),
+            mounts_to_advance: BTreeSet::new(),
             compositions_to_review: BTreeSet::new(),
             waste_to_dispatch: BTreeSet::new(),
             hosts_to_review: BTreeSet::new(),
@@ -147,12 +152,26 @@ impl Transaction {
         }
     }
 
+    /// The same for its mounts.
+    pub(crate) fn change_aims(
+        &mut self,
+        key: &CompositionKey,
+        change: impl Fn(&Mount) -> Option<Aim>,
+    ) {
+        let changed: Vec<_> = (self.mounts_of(key))
+            .filter_map(|old| Some(Mount { aim: change(old)?, ..old.clone() }))
+            .collect();
+        changed.into_iter().for_each(|mount| self.put(mount));
+    }
+
     /// Notes what else must be looked at now that this record has changed.
     fn follow_up(&mut self, record: &Record) {
         self.step.model.generation = self.new_generation;
         match record {
             Record::Composition(composition) => {
                 self.compositions_to_review.insert(composition.key.clone());
+                let mounts: Vec<_> = self.mounts_of(&composition.key).map(|it| it.id).collect();
+                self.mounts_to_advance.extend(mounts);
             }
             Record::Allocation(allocation) => {
                 self.compositions_to_review.extend(allocation.composition().cloned());
@@ -164,6 +183,17 @@ impl Transaction {
                 self.notify(AgentId::Host(claim.host.clone()));
                 self.hosts_to_review.insert(claim.host.clone());
                 self.touch(claim.device());
+                self.revisit_mounts(&claim.host);
+            }
+            Record::Mount(mount) => {
+                self.notify(AgentId::Host(mount.host.clone()));
+                self.compositions_to_review.insert(mount.owner.clone());
+                self.revisit_mounts(&mount.host);
+            }
+            Record::Volume(volume) => {
+                for mount in self.mounts_from(&volume.key).cloned().collect::<Vec<_>>() {
+                    self.follow_up(&mount.into());
+                }
             }
             Record::Device(device) => {
                 self.waste_to_dispatch.insert(device.id);
@@ -185,6 +215,14 @@ impl Transaction {
     pub(crate) fn revisit_claims(&mut self, agent: &AgentId) {
         let ports: Vec<_> = self.claims_at(agent).map(Claim::fabric_port).collect();
         self.ports_to_advance.extend(ports);
+        if let AgentId::Host(host) = agent {
+            self.revisit_mounts(host);
+        }
+    }
+
+    fn revisit_mounts(&mut self, host: &HostName) {
+        let mounts: Vec<_> = self.mounts_on(host).map(|mount| mount.id).collect();
+        self.mounts_to_advance.extend(mounts);
     }
 
     fn touch(&mut self, device: DeviceId) {
@@ -210,7 +248,9 @@ impl Transaction {
             host: None,
             fabric: None,
         };
-        if let Subject::Composition(key) | Subject::Claim(Some(key), ..) = about {
+        if let Subject::Composition(key) | Subject::Claim(Some(key), ..) | Subject::Mount(key, _) =
+            about
+        {
             event.tenant = Some(key.tenant.clone());
             event.composition = Some(key.name.clone());
         }
@@ -221,7 +261,9 @@ impl Transaction {
         match about {
             Subject::Tenant(tenant) => event.tenant = Some(tenant.clone()),
             Subject::Agent(AgentId::Fabric(fabric)) => event.fabric = Some(fabric.clone()),
-            Subject::Agent(AgentId::Host(host)) | Subject::Claim(_, _, host) => {
+            Subject::Agent(AgentId::Host(host))
+            | Subject::Claim(_, _, host)
+            | Subject::Mount(_, host) => {
                 event.host = Some(host.clone());
             }
             Subject::Site | Subject::Device(_) | Subject::Composition(_) => {}

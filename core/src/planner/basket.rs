@@ -3,18 +3,19 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use laneyard_api::{DeviceId, DeviceRequest, HostName, Kind, Locality};
+use laneyard_api::{DeviceId, DeviceRequest, HostName, Kind, Locality, Spec};
 
+use super::needs::Need;
 use super::pool::{self, Pool, Tie, Unit};
 use super::refusal::Obstruction;
-use super::suits;
+use super::{Share, storage, suits};
 use crate::model::records::Device;
 
 pub(super) struct Basket<'a> {
     pub(super) host: &'a HostName,
     pub(super) units: Vec<Unit<'a>>,
-    /// The devices that answer some entry. The rest came along on a shared port.
-    assigned: BTreeSet<DeviceId>,
+    /// The entry that each device answers. The rest came along on a shared port.
+    assigned: BTreeMap<DeviceId, usize>,
 }
 
 pub(super) struct Filling {
@@ -55,29 +56,40 @@ fn least_waste<'a, 'b>(
 
 impl<'a> Basket<'a> {
     pub(super) fn new(host: &'a HostName) -> Self {
-        Self { host, units: Vec::new(), assigned: BTreeSet::new() }
+        Self { host, units: Vec::new(), assigned: BTreeMap::new() }
     }
 
-    fn contents(&self) -> impl Iterator<Item = &'a Device> {
+    pub(super) fn contents(&self) -> impl Iterator<Item = &'a Device> {
         self.units.iter().flat_map(|unit| unit.devices.iter().copied())
     }
 
-    pub(super) fn devices(&self) -> Vec<DeviceId> {
-        self.contents().map(|device| device.id).collect()
+    pub(super) fn chosen_for(&self, entry: usize) -> Vec<DeviceId> {
+        self.assigned.iter().filter(|(_, its)| **its == entry).map(|(id, _)| *id).collect()
+    }
+
+    pub(super) fn share(&self, spec: &Spec) -> Share {
+        let entries = (spec.devices.len()..).take(spec.storage.len());
+        Share {
+            host: self.host.clone(),
+            devices: self.contents().map(|device| device.id).collect(),
+            drives: entries.map(|entry| self.chosen_for(entry)).collect(),
+        }
     }
 
     /// Takes as much of one entry as it can.
     pub(super) fn fill(
         &mut self,
         pool: &Pool,
-        request: &DeviceRequest,
+        need: &Need,
         offer: &[Unit<'a>],
     ) -> Result<Filling, Obstruction> {
-        let own = self.units.clone();
+        let (own, request) = (self.units.clone(), &need.request);
         let units = own.iter().chain(offer.iter().filter(|unit| !own.contains(unit)));
         let mut candidates: Vec<Candidate> = units
             .flat_map(|unit| unit.devices.iter().map(move |device| (unit, *device)))
-            .filter(|(_, device)| suits(request, device) && !self.assigned.contains(&device.id))
+            .filter(|(_, device)| {
+                need.takes(pool, device) && !self.assigned.contains_key(&device.id)
+            })
             .collect();
         if !request.ids.is_empty() {
             candidates = self.named(pool, request, candidates)?;
@@ -86,7 +98,7 @@ impl<'a> Basket<'a> {
 
         let locality = request.locality.unwrap_or(Locality::Any);
         let areas = group_by(candidates, |(unit, _)| unit.area(locality)).into_values();
-        let best = areas.min_by_key(|area| self.rank(area, wanted)).unwrap_or_default();
+        let best = areas.min_by_key(|area| self.rank(pool, area, wanted)).unwrap_or_default();
 
         let (mut kept, free): (Vec<_>, Vec<_>) =
             best.into_iter().partition(|(unit, _)| unit.tie != Tie::Free || own.contains(unit));
@@ -95,15 +107,16 @@ impl<'a> Basket<'a> {
             let crowd = crowds[&unit.area(Locality::Switch)].len();
             (!own.contains(unit), unit.tie, Reverse(crowd), unit.area(Locality::Switch))
         });
-        let mut found = self.assign(pool, kept, wanted);
+        let mut found = self.assign(pool, need.entry, kept, wanted);
 
         let mut switches: Vec<_> =
             group_by(free, |(unit, _)| unit.area(Locality::Switch)).into_values().collect();
         while found < wanted {
-            let rank = |at: &usize| self.rank(&switches[*at], wanted - found);
+            let rank = |at: &usize| self.rank(pool, &switches[*at], wanted - found);
             let Some(next) = (0..switches.len()).min_by_key(rank) else { break };
             found += self.assign(
                 pool,
+                need.entry,
                 least_waste(switches.remove(next), wanted - found),
                 wanted - found,
             );
@@ -134,23 +147,35 @@ impl<'a> Basket<'a> {
     }
 
     /// Lower is better: a group that has enough, else the largest; then one that holds or is near
-    /// what is chosen already; then the smallest.
-    fn rank(&self, group: &[Candidate], wanted: usize) -> impl Ord + use<> {
+    /// what is chosen already, most of all its GPUs; then the least busy uplink; then the smallest.
+    fn rank(&self, pool: &Pool, group: &[Candidate], wanted: usize) -> impl Ord + use<> {
         let near = |locality| {
             let area = group[0].0.area(locality);
             self.units.iter().any(|unit| unit.area(locality) == area)
         };
         let held = group.iter().filter(|(unit, _)| unit.is_held()).count();
+        let switch = group[0].0.area(Locality::Switch);
+        let beside = self.units.iter().filter(|unit| unit.area(Locality::Switch) == switch);
+        let gpus = beside.flat_map(|unit| unit.devices.iter()).filter(|it| it.id.kind == Kind::Gpu);
+        let is_apart = !self.units.is_empty() && !near(Locality::Switch);
         (
             wanted.saturating_sub(group.len()),
             Reverse(held.min(wanted)),
+            Reverse(gpus.count()),
             !near(Locality::Switch),
             !near(Locality::Chassis),
+            if is_apart { pool.traffic(switch) } else { 0 },
             group.len(),
         )
     }
 
-    fn assign(&mut self, pool: &Pool, candidates: Vec<Candidate<'a, '_>>, wanted: usize) -> usize {
+    fn assign(
+        &mut self,
+        pool: &Pool,
+        entry: usize,
+        candidates: Vec<Candidate<'a, '_>>,
+        wanted: usize,
+    ) -> usize {
         let mut found = 0;
         for (unit, device) in candidates {
             if found == wanted {
@@ -167,23 +192,23 @@ impl<'a> Basket<'a> {
                 }
                 self.units.push(unit.clone());
             }
-            self.assigned.insert(device.id);
+            self.assigned.insert(device.id, entry);
             found += 1;
         }
         found
     }
 
     /// A host that is only to keep or lose devices need be neither online nor within its limits.
-    pub(super) fn check(&self, pool: &Pool) -> Result<(), Obstruction> {
-        if self.units.iter().all(Unit::is_held) {
-            return Ok(());
+    pub(super) fn check(&self, pool: &Pool, spec: &Spec) -> Result<(), Obstruction> {
+        if !self.units.iter().all(Unit::is_held) {
+            pool.check_host(self.host)?;
+            pool.check_room(self.host, &self.contents().collect::<Vec<_>>())?;
         }
-        pool.check_host(self.host)?;
-        pool.check_room(self.host, &self.contents().collect::<Vec<_>>())
+        storage::check(pool, self, spec)
     }
 
     /// Lower is better. `free` is what there was to choose from.
-    pub(super) fn cost(&self, free: &[Unit]) -> impl Ord + use<> {
+    pub(super) fn cost(&self, pool: &Pool, free: &[Unit]) -> impl Ord + use<> {
         let areas = |locality| -> BTreeSet<_> {
             self.units.iter().map(|unit| unit.area(locality)).collect()
         };
@@ -196,6 +221,10 @@ impl<'a> Basket<'a> {
             Reverse(self.units.iter().filter(|unit| unit.tie != Tie::Free).count()),
             areas(Locality::Chassis).len(),
             switches.len(),
+            // Each of our paths on a link shares it with all the others there.
+            (pool::crossings(self.contents()).into_iter())
+                .map(|(switch, ours)| ours * (ours + pool.traffic(switch)))
+                .sum::<usize>(),
             self.contents().count() - self.assigned.len(),
             left_beside.iter().filter(|kind| **kind == Kind::Gpu).count(),
             left_beside.len(),

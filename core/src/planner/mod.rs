@@ -1,12 +1,15 @@
 //! Chooses hosts and devices for a spec. It leaves no choice to execution, and changes nothing.
 //!
 //! In order of importance: keep what the composition holds, stay in one chassis and under one
-//! switch, and take from the smallest hole that fits, so that large holes stay whole.
+//! switch, put what must cross between switches on the least used links, and take from the smallest hole that fits, so that large holes stay whole.
 
 mod basket;
+mod nearest;
+mod needs;
 mod pool;
 mod refusal;
 mod room;
+mod storage;
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -16,15 +19,24 @@ use laneyard_api::{
 };
 
 use self::basket::Basket;
+pub(crate) use self::needs::answering;
 pub(crate) use self::pool::closed_to;
-use self::pool::{Pool, Unit, View};
+use self::pool::{Pool, Tie, Unit, View};
 use self::refusal::Obstruction;
-pub(crate) use self::room::{is_drawing, slot_for, usable_ports};
+pub(crate) use self::room::{is_drawing, landings, slot_for, usable_ports};
+pub(crate) use self::storage::{drives_for, scratch};
 use crate::model::Model;
 use crate::model::records::{CompositionKey, Device};
 
-/// The devices that each host is to have, those that it has already included.
-pub(crate) type Plan = Vec<(HostName, Vec<DeviceId>)>;
+pub(crate) type Plan = Vec<Share>;
+
+/// What one host is to have, with what it has already.
+pub(crate) struct Share {
+    pub(crate) host: HostName,
+    pub(crate) devices: Vec<DeviceId>,
+    /// Those among them that each storage entry gets.
+    pub(crate) drives: Vec<Vec<DeviceId>>,
+}
 
 pub(crate) fn plan(model: &Model, key: &CompositionKey, spec: &Spec) -> Result<Plan, Problem> {
     attempt(model, key, spec, View::Now).map_err(|found| refusal::explain(model, key, spec, found))
@@ -104,7 +116,7 @@ fn attempt(
     spec: &Spec,
     view: View,
 ) -> Result<Plan, Obstruction> {
-    let mut pool = Pool::new(model, key, view);
+    let mut pool = Pool::new(model, key, spec, view);
     match choose_what_fits(&mut pool, spec) {
         Err(_) if pool.stop_being_wary() => choose_what_fits(&mut pool, spec),
         result => result,
@@ -143,16 +155,16 @@ fn choose<'a>(pool: &mut Pool<'a>, spec: &'a Spec) -> Result<Plan, Obstruction> 
         if plan.len() == wanted || plan.len() + candidates.len() - tried < wanted {
             break;
         }
-        if let Some(basket) = closest_basket(pool, host, &spec.devices) {
+        if let Some(basket) = closest_basket(pool, host, spec) {
             pool.take(&basket.units);
-            plan.push((host.clone(), basket.devices()));
+            plan.push(basket.share(spec));
         }
     }
     if plan.len() == wanted {
         return Ok(plan);
     }
     pool.put_back_all();
-    share_out(pool, &candidates[..wanted], &spec.devices)
+    share_out(pool, &candidates[..wanted], spec)
 }
 
 /// The composition's own hosts first, so that a resize moves nothing; then the idlest.
@@ -171,12 +183,10 @@ fn select_hosts<'a>(pool: &Pool<'a>, labels: &Labels) -> Vec<&'a HostName> {
 }
 
 /// Tries to fill one host's requests under each switch, in each chassis, and anywhere.
-fn closest_basket<'a>(
-    pool: &mut Pool<'a>,
-    host: &'a HostName,
-    requests: &[DeviceRequest],
-) -> Option<Basket<'a>> {
-    let (held, free): (Vec<_>, Vec<_>) = pool.offer(host).into_iter().partition(|it| it.is_held());
+fn closest_basket<'a>(pool: &mut Pool<'a>, host: &'a HostName, spec: &Spec) -> Option<Basket<'a>> {
+    let offer = pool.offer(host);
+    let needs = needs::of_host(pool, host, spec, &offer).ok()?;
+    let (held, free): (Vec<_>, Vec<_>) = offer.into_iter().partition(|it| it.tie != Tie::Free);
     let mut scopes = Vec::new();
     for locality in [Locality::Switch, Locality::Chassis, Locality::Any] {
         let groups = basket::group_by(free.iter().cloned(), |unit| unit.area(locality));
@@ -186,15 +196,14 @@ fn closest_basket<'a>(
     scopes.sort();
     scopes.dedup();
 
-    let order = in_filling_order(requests);
     let fill = |scope: Vec<Unit<'a>>| {
         let offer = [&held[..], &scope].concat();
         let mut basket = Basket::new(host);
-        let mut filled = |request| basket.fill(pool, request, &offer).is_ok_and(|it| it.is_whole);
-        let fits = order.iter().all(|&at| filled(&requests[at])) && basket.check(pool).is_ok();
+        let filled = |need| basket.fill(pool, need, &offer).is_ok_and(|it| it.is_whole);
+        let fits = needs.iter().all(filled) && basket.check(pool, spec).is_ok();
         fits.then_some(basket)
     };
-    scopes.into_iter().filter_map(fill).min_by_key(|basket| basket.cost(&free))
+    scopes.into_iter().filter_map(fill).min_by_key(|basket| basket.cost(pool, &free))
 }
 
 /// Fills each entry for all hosts before the next. That finds plans which host-by-host greed
@@ -202,30 +211,38 @@ fn closest_basket<'a>(
 fn share_out<'a>(
     pool: &mut Pool<'a>,
     hosts: &[&'a HostName],
-    requests: &[DeviceRequest],
+    spec: &Spec,
 ) -> Result<Plan, Obstruction> {
-    let mut baskets: Vec<_> = hosts.iter().map(|host| Basket::new(host)).collect();
-    for entry in in_filling_order(requests) {
-        let request = &requests[entry];
-        let (mut available, mut too_far_apart) = (0, None);
-        for basket in &mut baskets {
+    let mut baskets = Vec::new();
+    for host in hosts {
+        let offer = pool.offer(host);
+        baskets.push((Basket::new(host), needs::of_host(pool, host, spec, &offer)?));
+    }
+    let entries: Vec<_> = baskets[0].1.iter().map(|need| need.entry).collect();
+    for entry in entries {
+        let (mut available, mut short, mut too_far_apart) = (0, None, None);
+        for (basket, needs) in &mut baskets {
+            let Some(need) = needs.iter().find(|need| need.entry == entry) else { continue };
             let offer = pool.offer(basket.host);
-            let filling = basket.fill(pool, request, &offer)?;
+            let filling = basket.fill(pool, need, &offer)?;
             pool.take(&basket.units);
             available += filling.found;
-            if !filling.is_whole && filling.in_reach >= request.count as usize {
+            if !filling.is_whole {
+                short.get_or_insert(need.request.clone());
+            }
+            if !filling.is_whole && filling.in_reach >= need.request.count as usize {
                 too_far_apart.get_or_insert((basket.host.clone(), filling.found));
             }
         }
-        let request = request.clone();
+        let Some(request) = short else { continue };
         if let Some((host, available)) = too_far_apart {
             return Err(Obstruction::Locality { entry, request, host, available });
         }
-        if available < hosts.len() * request.count as usize {
-            let hosts: BTreeSet<_> = hosts.iter().map(|host| (*host).clone()).collect();
-            return Err(Obstruction::Devices { entry, request, hosts, available });
-        }
+        let hosts: BTreeSet<_> = hosts.iter().map(|host| (*host).clone()).collect();
+        let purpose =
+            entry.checked_sub(spec.devices.len()).map(|at| spec.storage[at].clone().into());
+        return Err(Obstruction::Devices { entry, request, purpose, hosts, available });
     }
-    baskets.iter().try_for_each(|basket| basket.check(pool))?;
-    Ok(baskets.into_iter().map(|basket| (basket.host.clone(), basket.devices())).collect())
+    baskets.iter().try_for_each(|(basket, _)| basket.check(pool, spec))?;
+    Ok(baskets.into_iter().map(|(basket, _)| basket.share(spec)).collect())
 }

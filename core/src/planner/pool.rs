@@ -6,13 +6,13 @@ use std::rc::Rc;
 
 use laneyard_api::agent::{AgentId, HostOutcome};
 use laneyard_api::rest::{DeviceState, Phase};
-use laneyard_api::{DeviceId, FabricName, HostName, Locality, TenantName};
+use laneyard_api::{DeviceId, FabricName, HostName, Kind, Locality, Spec, TenantName};
 
 use super::basket::group_by;
 use super::refusal::Obstruction;
 use super::room;
 use crate::model::Model;
-use crate::model::records::{CompositionKey, Device, Goal};
+use crate::model::records::{CompositionKey, Device, Goal, VolumeKey};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum View {
@@ -30,6 +30,8 @@ pub(super) enum Tie {
     Unready,
     /// On its way out of this composition, which may call it back.
     Leaving,
+    /// Part of an idle volume that the spec asks for.
+    Reserved,
     Free,
 }
 
@@ -87,7 +89,10 @@ pub(super) struct Pool<'a> {
     pub(super) model: &'a Model,
     pub(super) view: View,
     pub(super) current_hosts: BTreeSet<&'a HostName>,
-    key: &'a CompositionKey,
+    pub(super) key: &'a CompositionKey,
+    spec: &'a Spec,
+    /// How many of other compositions' paths leave each switch.
+    traffic: BTreeMap<Area<'a>, usize>,
     /// Filled as hosts need them, so that other fabrics cost nothing.
     fabrics: BTreeMap<&'a FabricName, Vec<Unit<'a>>>,
     taken: BTreeSet<DeviceId>,
@@ -99,7 +104,12 @@ pub(super) struct Pool<'a> {
 }
 
 impl<'a> Pool<'a> {
-    pub(super) fn new(model: &'a Model, key: &'a CompositionKey, view: View) -> Self {
+    pub(super) fn new(
+        model: &'a Model,
+        key: &'a CompositionKey,
+        spec: &'a Spec,
+        view: View,
+    ) -> Self {
         let current = model.compositions.get(key).filter(|_| view == View::Now);
         let current_hosts = current.iter().flat_map(|it| &it.shape.hosts).collect();
         Self {
@@ -107,6 +117,8 @@ impl<'a> Pool<'a> {
             view,
             current_hosts,
             key,
+            spec,
+            traffic: BTreeMap::new(),
             fabrics: BTreeMap::new(),
             taken: BTreeSet::new(),
             is_wary: true,
@@ -146,6 +158,7 @@ impl<'a> Pool<'a> {
                 let ports = group_by(self.model.devices_in(fabric), |device| &device.place.port);
                 let units = ports.into_values().filter_map(|devices| self.unit(devices)).collect();
                 self.fabrics.insert(fabric, units);
+                self.count_traffic(fabric);
             }
             let open = |unit: &&Unit| {
                 unit.holder.is_none_or(|holder| holder == host) && !self.taken.contains(&unit.id())
@@ -153,11 +166,35 @@ impl<'a> Pool<'a> {
             offer.extend(self.fabrics[fabric].iter().filter(open).cloned());
         }
         let has_failed_here = |unit: &mut Unit| {
-            !unit.is_held() && unit.devices.iter().any(|it| it.failed_on.as_ref() == Some(host))
+            let has_others = !unit.is_held() && unit.devices.iter().all(|it| it.volume.is_none());
+            has_others && unit.devices.iter().any(|it| it.failed_on.as_ref() == Some(host))
         };
         self.has_withheld |= self.is_wary && offer.extract_if(.., has_failed_here).count() > 0;
         offer.sort();
         offer
+    }
+
+    fn count_traffic(&mut self, fabric: &FabricName) {
+        let model = self.model;
+        let lent = model.devices_in(fabric).filter_map(|device| {
+            let allocation = model.allocation(device.id).filter(|_| self.view == View::Now)?;
+            let owner = allocation.composition().filter(|owner| *owner != self.key)?;
+            Some(((owner, allocation.goal.host()?), device))
+        });
+        for together in group_by(lent, |(user, _)| *user).into_values() {
+            for (switch, paths) in crossings(together.into_iter().map(|(_, device)| device)) {
+                *self.traffic.entry(switch).or_default() += paths;
+            }
+        }
+    }
+
+    pub(super) fn traffic(&self, switch: Area) -> usize {
+        self.traffic.get(&switch).copied().unwrap_or_default()
+    }
+
+    fn is_wanted(&self, volume: &VolumeKey) -> bool {
+        let mut named = self.spec.storage.iter().filter_map(|entry| entry.volume.as_ref());
+        volume.tenant == self.key.tenant && named.any(|name| *name == volume.name)
     }
 
     pub(super) fn take(&mut self, units: &[Unit]) {
@@ -170,9 +207,14 @@ impl<'a> Pool<'a> {
         let (tie, holder) = match allocated.filter(|_| self.view == View::Now) {
             None => {
                 devices.retain(|device| device.present);
-                let is_free = |device: &&Device| model.standing(device).0 == DeviceState::Free;
-                (self.view == View::Idle || devices.iter().all(is_free))
-                    .then_some((Tie::Free, None))?
+                let is_wanted =
+                    |it: &&Device| it.volume.as_ref().is_some_and(|it| self.is_wanted(it));
+                let is_ours = |device: &&Device| match model.standing(device).0 {
+                    DeviceState::Reserved => is_wanted(device),
+                    state => state == DeviceState::Free,
+                };
+                let tie = if devices.iter().any(is_wanted) { Tie::Reserved } else { Tie::Free };
+                (self.view == View::Idle || devices.iter().all(is_ours)).then_some((tie, None))?
             }
             Some(allocation) if allocation.composition() == Some(self.key) => {
                 devices.retain(|device| model.allocation(device.id).is_some());
@@ -215,8 +257,27 @@ impl<'a> Pool<'a> {
     }
 }
 
+/// How many paths from a GPU to a drive or NIC leave each switch, among one host's devices.
+pub(super) fn crossings<'a>(
+    devices: impl Iterator<Item = &'a Device>,
+) -> BTreeMap<Area<'a>, usize> {
+    let switches = group_by(devices, |it| Some((&it.place.fabric, it.place.port.switch.as_str())));
+    let count = |devices: &[&Device], kinds: &[Kind]| {
+        devices.iter().filter(|device| kinds.contains(&device.id.kind)).count()
+    };
+    let tally = |devices: &[&Device]| {
+        (count(devices, &[Kind::Gpu]), count(devices, &[Kind::Nvme, Kind::Nic]))
+    };
+    let (all_gpus, all_feeds) = tally(&switches.values().flatten().copied().collect::<Vec<_>>());
+    let leaving = |(switch, devices): (_, Vec<_>)| {
+        let (gpus, feeds) = tally(&devices);
+        (switch, gpus * (all_feeds - feeds) + feeds * (all_gpus - gpus))
+    };
+    switches.into_iter().map(leaving).collect()
+}
+
 /// Once cleaning has begun, a release cannot be withdrawn.
-fn can_call_back(model: &Model, device: &Device) -> bool {
+pub(super) fn can_call_back(model: &Model, device: &Device) -> bool {
     let is_draining = model.claim(device.id).is_some_and(|claim| claim.phase == Phase::Draining);
     is_draining && device.present && device.quarantine.is_none()
 }

@@ -5,19 +5,17 @@ use std::collections::BTreeSet;
 
 use laneyard_api::rest::DeviceState;
 use laneyard_api::{
-    ByteSize, ChassisName, Code, DeviceId, DeviceRef, DeviceRequest, HostName, Hosts, Labels,
-    Locality, Obstacle, ObstacleKind, Problem, Spec, count_of, list,
+    ByteSize, ChassisName, Code, DeviceId, DeviceRef, DeviceRequest, Gds, HostName, Hosts,
+    Locality, Obstacle, ObstacleKind, Problem, Spec, StorageRequest, count_of, list,
 };
 use laneyard_topology::Misfit;
 
 use super::basket::group_by;
+use super::nearest::nearest;
 use super::pool::View;
 use super::{attempt, suits};
 use crate::model::Model;
 use crate::model::records::{CompositionKey, Device};
-
-/// How often a request is relaxed in search of one that fits.
-const RELAXATIONS: usize = 24;
 
 pub(super) const POOLED_DEVICE: &str = "pooled device";
 
@@ -27,6 +25,8 @@ pub(super) enum Obstruction {
     Devices {
         entry: usize,
         request: DeviceRequest,
+        /// The storage entry that the drives are for.
+        purpose: Option<Box<StorageRequest>>,
         hosts: BTreeSet<HostName>,
         available: usize,
     },
@@ -68,6 +68,18 @@ pub(super) enum Obstruction {
         needed: u32,
         budget: u32,
     },
+    Mount {
+        host: HostName,
+        why: String,
+    },
+    Volume {
+        why: String,
+    },
+    Gds {
+        entry: usize,
+        host: HostName,
+        why: String,
+    },
 }
 
 pub(super) fn explain(
@@ -82,7 +94,10 @@ pub(super) fn explain(
         let stop = if problem.detail.ends_with('?') { "" } else { "." };
         let tight = |spec: &Spec| spec.devices.iter().filter(|it| it.locality.is_some()).count();
         let apart = if tight(&nearest) < tight(spec) { ", further apart" } else { "" };
-        problem.detail += &format!("{stop} The nearest request that fits now is {nearest}{apart}");
+        let strict = |spec: &Spec| spec.storage.iter().filter(|it| it.gds == Gds::Require).count();
+        let laxer = if strict(&nearest) < strict(spec) { ", with `gds: prefer`" } else { "" };
+        problem.detail +=
+            &format!("{stop} The nearest request that fits now is {nearest}{apart}{laxer}");
         problem.nearest = serde_json::to_value(nearest).ok().map(Box::new);
     }
     problem
@@ -98,103 +113,17 @@ pub(super) fn verdict(model: &Model, now: Obstruction, ever: Option<Obstruction>
     Problem { obstacle, ..code.because(found.describe(model, view)) }
 }
 
-fn nearest(
-    model: &Model,
-    key: &CompositionKey,
-    mut spec: Spec,
-    first: &Obstruction,
-) -> Option<Spec> {
-    let was_named = matches!(spec.hosts, Hosts::Named(_));
-    first.relax(model, &mut spec)?;
-    for _ in 0..RELAXATIONS {
-        spec.devices.retain(|request| request.count > 0);
-        match attempt(model, key, &spec, View::Now) {
-            Ok(_) if spec.devices.is_empty() => return None,
-            Ok(plan) if was_named => {
-                let hosts = Hosts::Named(plan.into_iter().map(|(host, _)| host).collect());
-                return Some(Spec { hosts, ..spec });
-            }
-            Ok(_) => return Some(spec),
-            Err(next) => next.relax(model, &mut spec)?,
-        }
-    }
-    None
-}
-
 impl Obstruction {
-    /// Gives up as little of the request as gets it past this obstacle.
-    fn relax(&self, model: &Model, spec: &mut Spec) -> Option<()> {
-        match self {
-            // With too few to give each host even one, fewer hosts get all that they asked for.
-            Self::Devices { request, hosts, available, .. }
-                if (1..hosts.len()).contains(available) =>
-            {
-                let served = (available / request.count as usize).max(1);
-                match &mut spec.hosts {
-                    Hosts::Named(names) => names.truncate(served),
-                    Hosts::Selected { count, .. } => *count = u32::try_from(served).ok()?,
-                }
-            }
-            Self::Devices { entry, hosts, available, .. } => {
-                let request = &mut spec.devices[*entry];
-                let each = u32::try_from(available / hosts.len()).ok()?;
-                if each > 0 || request.model.take().is_none() {
-                    request.count = each;
-                }
-            }
-            Self::Locality { entry, .. } => spec.devices[*entry].locality = None,
-            Self::Device { device, .. } => {
-                let id = model.device(device).ok()?.id;
-                let is_it = |other: &DeviceRef| model.device(other).is_ok_and(|it| it.id == id);
-                let request = spec.devices.iter_mut().find(|it| it.ids.iter().any(is_it))?;
-                request.ids.retain(|other| !is_it(other));
-                let count = u32::try_from(request.ids.len()).ok()?;
-                let any =
-                    DeviceRequest { count: request.count - count, ids: vec![], ..request.clone() };
-                request.count = count;
-                spec.devices.push(any);
-            }
-            Self::Hosts { available, .. } => {
-                let Hosts::Selected { count, .. } = &mut spec.hosts else { return None };
-                *count = u32::try_from(*available).ok().filter(|count| *count > 0)?;
-            }
-            Self::Host { host, .. } => match &mut spec.hosts {
-                Hosts::Named(names) if names.len() > 1 => names.retain(|name| name != host),
-                Hosts::Named(_) => {
-                    spec.hosts = Hosts::Selected { count: 1, labels: Labels::default() }
-                }
-                Hosts::Selected { .. } => return None,
-            },
-            Self::HostLimit { needed, limit, .. } => {
-                let request = spec.devices.iter_mut().max_by_key(|request| request.count)?;
-                // By halves, because a device that goes may take its port's others with it.
-                let fewer = u32::try_from((needed - limit).div_ceil(2)).ok()?;
-                request.count = request.count.saturating_sub(fewer);
-                request.ids.truncate(request.count as usize);
-            }
-            Self::Port { device, .. } | Self::Power { device, .. } => {
-                let is_it =
-                    |other: &DeviceRef| model.device(other).is_ok_and(|it| it.id == *device);
-                let chose_it = |it: &&mut DeviceRequest| match &it.ids[..] {
-                    [] => suits(it, &model.devices[device]),
-                    ids => ids.iter().any(is_it),
-                };
-                let request = spec
-                    .devices
-                    .iter_mut()
-                    .filter(chose_it)
-                    .max_by_key(|it| (it.ids.len(), it.model.is_some()))?;
-                request.ids.retain(|other| !is_it(other));
-                request.count -= 1;
-            }
-        }
-        Some(())
-    }
-
     pub(super) fn describe(&self, model: &Model, view: View) -> String {
         match self {
-            Self::Devices { request, hosts, available, .. } => {
-                let needed = count_of(hosts.len() * request.count as usize, request.noun());
+            Self::Devices { request, purpose, hosts, available, .. } => {
+                let mut needed = count_of(hosts.len() * request.count as usize, request.noun());
+                if let Some(StorageRequest { mount, scratch, .. }) = purpose.as_deref() {
+                    needed += &match (scratch.size, scratch.throughput) {
+                        (None, None) => format!(" for {mount}"),
+                        _ => format!(" of one model and known size for {mount} ({scratch})"),
+                    };
+                }
                 let who = match hosts.first() {
                     Some(host) if hosts.len() == 1 => format!("{host} needs {needed}"),
                     _ => format!("{} hosts need {needed} in all", hosts.len()),
@@ -243,7 +172,11 @@ impl Obstruction {
                     "{chassis} would have to supply {needed} W{others} but its budget is {budget} W (`power_budget`)"
                 )
             }
-            Self::Device { why, .. } | Self::Host { why, .. } => why.clone(),
+            Self::Gds { host, why, .. } => format!("GDS is required, but on {host} {why}"),
+            Self::Device { why, .. }
+            | Self::Host { why, .. }
+            | Self::Mount { why, .. }
+            | Self::Volume { why } => why.clone(),
         }
     }
 
@@ -279,6 +212,13 @@ impl Obstruction {
             Self::Host { host, .. } => {
                 Obstacle { host: Some(host.clone()), ..Obstacle::new(ObstacleKind::Host) }
             }
+            Self::Mount { host, .. } => {
+                Obstacle { host: Some(host.clone()), ..Obstacle::new(ObstacleKind::Mount) }
+            }
+            Self::Gds { host, .. } => {
+                Obstacle { host: Some(host.clone()), ..Obstacle::new(ObstacleKind::Gds) }
+            }
+            Self::Volume { .. } => Obstacle::new(ObstacleKind::Volume),
             Self::HostLimit { host, needed, limit, .. } => Obstacle {
                 host: Some(host.clone()),
                 ..amounts(ObstacleKind::HostLimit, *needed, *limit)
@@ -342,7 +282,7 @@ fn misfit_in_words(misfit: Misfit) -> (String, String, String) {
     }
 }
 
-fn only(count: usize) -> String {
+pub(super) fn only(count: usize) -> String {
     match count {
         0 => "none is".to_owned(),
         1 => "only 1 is".to_owned(),

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use laneyard_api::agent::Binding;
 use laneyard_api::limits::DEVICES_PER_HOST;
-use laneyard_api::{Adapter, DeviceId, FabricName, HostName, HotplugPort, Kind, Port};
+use laneyard_api::{Adapter, Address, DeviceId, FabricName, HostName, HotplugPort, Kind, Port};
 use laneyard_topology::Needs;
 
 use super::basket::group_by;
@@ -63,6 +63,26 @@ pub(crate) fn slot_for(model: &Model, host: &HostName, device: &Device) -> Optio
             seating.seat(coming.into_values().collect()).ok().and_then(|it| it.get(port).copied());
         chosen.or_else(|| Some(seating.free().last()?.slot))
     })
+}
+
+/// The address of the hot-plug port that each of these devices is under, or would get.
+pub(crate) fn landings(
+    model: &Model,
+    host: &HostName,
+    devices: &[&Device],
+) -> BTreeMap<DeviceId, Address> {
+    let mut found = BTreeMap::new();
+    for (fabric, devices) in group_by(devices.iter().copied(), |device| &device.place.fabric) {
+        let Some(adapter) = model.adapter(host, fabric) else { continue };
+        let seating = Seating::new(model, fabric, adapter, View::Now);
+        let seats = seating.seat(devices.clone()).unwrap_or_default();
+        found.extend(devices.into_iter().filter_map(|Device { id, place, .. }| {
+            let slot = seating.seated.get(&place.port).copied().flatten();
+            let slot = slot.or(seats.get(&place.port).copied())?;
+            Some((*id, seating.ports.iter().find(|it| it.slot == slot)?.address.parse().ok()?))
+        }));
+    }
+    found
 }
 
 /// The ports of a host that a fabric may fill, as far as they are known.

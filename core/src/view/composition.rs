@@ -1,9 +1,12 @@
 //! A composition as its user sees it: each claim, and what it is waiting for.
 
+use std::collections::BTreeSet;
+
 use laneyard_api::agent::HostOutcome;
 use laneyard_api::rest::{self, CompositionState, Milestone, Phase};
 use laneyard_api::{Code, CompositionName, DeviceId, Kind, Problem, TenantName};
 
+use super::storage;
 use super::waiting::{needs_power_off, waiting_for};
 use crate::model::Model;
 use crate::model::records::{Allocation, Claim, Composition, CompositionKey, Goal, Stage};
@@ -42,6 +45,14 @@ pub fn compositions<'a>(
 }
 
 pub fn composition(model: &Model, composition: &Composition) -> rest::Composition {
+    rest::Composition { paths: storage::paths(model, composition), ..outline(model, composition) }
+}
+
+/// Without its paths, which cost the most to work out.
+pub fn outline(model: &Model, composition: &Composition) -> rest::Composition {
+    let mounts = model.mounts_of(&composition.key).map(|mount| storage::mount(model, mount));
+    let mut mounts: Vec<_> = mounts.collect();
+    mounts.sort_by(|a, b| (&a.host, &a.mount, !a.leaving).cmp(&(&b.host, &b.mount, !b.leaving)));
     let allocations = model.allocations_of(&composition.key);
     let mut claims: Vec<_> =
         allocations.filter_map(|allocation| claim(model, allocation)).collect();
@@ -62,7 +73,7 @@ pub fn composition(model: &Model, composition: &Composition) -> rest::Compositio
         expires_at: None,
         claims,
         erases: erases(model, &composition.key).collect(),
-        mounts: Vec::new(),
+        mounts,
         paths: Vec::new(),
     }
 }
@@ -74,9 +85,14 @@ pub(crate) fn erases<'a>(
 ) -> impl Iterator<Item = DeviceId> + use<'a> {
     let going =
         model.allocations_of(key).filter(|it| matches!(it.goal, Goal::Retire(_) | Goal::Release));
-    going
-        .map(|it| it.id.device)
-        .filter(|id| id.kind == Kind::Nvme && model.devices[id].dirt.is_some())
+    // One that shares its port may stay on, but its file system is lost all the same.
+    let unmounted = model.mounts_of(key).filter(|it| it.is_leaving()).map(|it| model.array(it));
+    let unmounted = unmounted.filter(|it| it.is_made).flat_map(|it| it.drives.iter().copied());
+    let all: BTreeSet<_> = going.map(|it| it.id.device).chain(unmounted).collect();
+    all.into_iter().filter(|id| {
+        let drive = &model.devices[id];
+        id.kind == Kind::Nvme && drive.dirt.is_some() && drive.volume.is_none()
+    })
 }
 
 fn reached(model: &Model, claim: &Claim) -> Option<Milestone> {

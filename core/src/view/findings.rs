@@ -171,6 +171,19 @@ fn of_setup(model: &Model, host: &Host) -> Vec<Finding> {
     found
 }
 
+/// What would have `gds: require` refused there, whatever the devices.
+fn closed_routes(model: &Model, host: &HostName) -> Vec<Finding> {
+    let routes = model.survey(host).map(laneyard_topology::gds_routes).unwrap_or_default();
+    let usual = routes.first().filter(|_| routes.iter().all(|it| it.is_open == Some(false)));
+    let blockers = usual.into_iter().flat_map(|route| &route.findings);
+    let warning = |it: &Finding| Finding {
+        severity: Severity::Warning.into(),
+        detail: format!("GPUDirect Storage cannot go direct: {}", it.detail),
+        ..it.clone()
+    };
+    blockers.filter(|it| it.severity.is(Severity::Problem)).map(warning).collect()
+}
+
 pub fn host_check(model: &Model, host: &Host) -> HostCheck {
     let adapters = model.adapters(&host.name);
     let ports: Vec<_> =
@@ -188,6 +201,7 @@ pub fn host_check(model: &Model, host: &Host) -> HostCheck {
             (format!("no {} fits", fit.model), fit.limit.as_deref().unwrap_or_default());
         findings.push(Code::NoRoom.found(Severity::Warning, detail, limit));
     }
+    findings.extend(closed_routes(model, &host.name));
     let is_unread = ports.iter().all(|port| port.prefetchable_window_bytes.is_none());
     if is_unread && !adapters.is_empty() && !host.changes_only_while_off() {
         let detail =

@@ -3,6 +3,7 @@
 
 mod composition;
 mod findings;
+mod storage;
 mod waiting;
 
 use std::collections::BTreeMap;
@@ -13,9 +14,10 @@ use laneyard_api::rest::{self, AgentState, AgentStatus};
 use laneyard_api::{DeviceId, FabricName, HostName, Kind, Slot, TenantName, TokenName};
 
 pub(crate) use self::composition::erases;
-pub use self::composition::{Outcome, composition, compositions, outcome};
+pub use self::composition::{Outcome, composition, compositions, outcome, outline};
 pub use self::findings::host_check;
 pub(crate) use self::findings::{link_findings, strays};
+pub use self::storage::{is_verifying, volume, volumes};
 use crate::model::Model;
 use crate::model::records::{Device, Fabric, Host, Tenant, Token};
 use crate::{director, planner};
@@ -44,6 +46,8 @@ pub fn device(model: &Model, device: &Device, seen_by: Option<&TenantName>) -> r
     };
     let owner = (allocation.and_then(|allocation| allocation.composition()))
         .filter(|owner| seen_by.is_none_or(|tenant| *tenant == owner.tenant));
+    let volume =
+        device.volume.as_ref().filter(|it| seen_by.is_none_or(|tenant| *tenant == it.tenant));
     let host = match (model.claim(device.id), allocation, model.binding(device)) {
         (Some(claim), ..) => Some(&claim.host),
         (None, Some(allocation), _) => allocation.goal.host(),
@@ -68,7 +72,8 @@ pub fn device(model: &Model, device: &Device, seen_by: Option<&TenantName>) -> r
         port: device.place.port.clone(),
         shares_port_with: neighbours.map(|neighbour| neighbour.id).collect(),
         hosts: host.into_iter().cloned().collect(),
-        tenant: owner.map(|owner| owner.tenant.clone()),
+        tenant: owner.map(|it| &it.tenant).or(volume.map(|it| &it.tenant)).cloned(),
+        volume: volume.map(|it| it.name.clone()),
         composition: owner.map(|owner| owner.name.clone()),
         pci_id: device.pci_id,
         serial: device.serial.clone(),
@@ -150,7 +155,8 @@ pub fn reclamation(
         let is_kept = after
             .allocation(*id)
             .is_some_and(|it| it.composition().is_some() && it.goal.host().is_some());
-        id.kind == Kind::Nvme && after.devices[id].dirt.is_some() && !is_kept
+        let drive = &after.devices[id];
+        id.kind == Kind::Nvme && drive.dirt.is_some() && drive.volume.is_none() && !is_kept
     };
     let erases = had.keys().copied().filter(is_doomed).collect();
     rest::Reclamation {

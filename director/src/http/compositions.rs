@@ -28,6 +28,7 @@ pub(super) fn routes() -> OpenApiRouter<App> {
         .routes(routes!(move_devices))
         .routes(routes!(remove_devices))
         .routes(routes!(adopt_devices))
+        .routes(routes!(verify_composition))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -225,6 +226,31 @@ async fn adopt_devices(
     carry_out(&app, &caller, &key, action, &change).await
 }
 
+/// Measure a composition's mounts
+///
+/// Each host writes a scratch file on each mount, reads it into each GPU with cuFile's fallback
+/// forbidden, and compares the bytes. The results are `verified`, on the paths or, with no GPU, on
+/// the mount. A measurement that is under way is not begun again.
+#[utoipa::path(post, path = "/compositions/{name}/verify", tag = "compositions",
+    params(("name" = CompositionName, Path), Wait),
+    responses(
+        (status = 200, description = "It has ended, for better or worse.", body = Composition),
+        (status = 202, description = "Some mount is still `verifying`.", body = Composition)))]
+async fn verify_composition(
+    State(app): State<App>,
+    caller: Caller,
+    Path(name): Path<CompositionName>,
+    Query(Wait { wait }): Query<Wait>,
+) -> Reply {
+    app.warm_up().await;
+    let (key, deadline) = (caller.key(name), deadline(wait)?);
+    app.act(&caller, Action::Verify(key.clone()), false).await?;
+    let model = app.writer.until(deadline, |model| !view::is_verifying(model, &key)).await;
+    let status =
+        if view::is_verifying(&model, &key) { StatusCode::ACCEPTED } else { StatusCode::OK };
+    Ok(show(status, &model, model.composition(&key)?))
+}
+
 async fn carry_out(
     app: &App,
     caller: &Caller,
@@ -328,10 +354,7 @@ async fn decompose(
     }
     let is_left = |model: &Model, it: &records::Composition| {
         it.stage == Stage::Decomposing
-            || view::composition(model, it)
-                .claims
-                .iter()
-                .any(|claim| Some(&claim.host) == host.as_ref())
+            || host.as_ref().is_some_and(|host| view::outline(model, it).is_on(host))
     };
     let is_done = |model: &Model| {
         model.composition(&key).ok().is_none_or(|it| it.id != asked.id || !is_left(model, it))

@@ -130,6 +130,14 @@ pub(super) struct Wait {
     pub(super) wait: Option<Period>,
 }
 
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct DryRun {
+    /// Answer with what would be done, and do nothing.
+    #[param(value_type = Option<bool>)]
+    pub(super) dry_run: Option<Flag>,
+}
+
 pub(super) fn deadline(wait: Option<Period>) -> Reply<Instant> {
     match wait.unwrap_or_default() {
         Period(wait) if wait <= WAIT => Ok(Instant::now() + wait),

@@ -10,6 +10,7 @@ mod inventory;
 mod openapi;
 mod rehearsal;
 mod upkeep;
+mod volumes;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -105,6 +106,7 @@ impl IntoResponse for Refusal {
 /// Every route that takes a token.
 fn api() -> OpenApiRouter<App> {
     (OpenApiRouter::new().merge(compositions::routes()))
+        .merge(volumes::routes())
         .merge(inventory::routes())
         .merge(upkeep::routes())
         .merge(events::routes())

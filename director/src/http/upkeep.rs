@@ -14,7 +14,7 @@ use utoipa_axum::routes;
 
 use super::auth::{Admin, Caller};
 use super::extract::{
-    Both, Document, Flag, Nothing, Optional, Path, Query, Wait, deadline, is_set,
+    Both, Document, DryRun, Flag, Nothing, Optional, Path, Query, Wait, deadline, is_set,
 };
 use super::{App, Reply};
 
@@ -30,14 +30,6 @@ pub(super) fn routes() -> OpenApiRouter<App> {
         .routes(routes!(configure_host))
         .routes(routes!(declare_host_off, declare_host_on))
         .routes(routes!(reclaim_host))
-}
-
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-struct DryRun {
-    /// Answer with what would be done, and do nothing.
-    #[param(value_type = Option<bool>)]
-    dry_run: Option<Flag>,
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -38,6 +38,10 @@ fn locate(record: &Record) -> (&'static str, Key) {
             let first = number("first_chunk", it.allocation.first_chunk);
             ("claims", vec![text("device", &it.device()), first, text("host", &it.host)])
         }
+        Record::Volume(it) => {
+            ("volumes", vec![text("tenant", &it.key.tenant), text("name", &it.key.name)])
+        }
+        Record::Mount(it) => ("mounts", vec![text("id", &it.id)]),
     }
 }
 
@@ -54,7 +58,7 @@ pub(super) async fn load(connection: &mut SqliteConnection) -> Result<Vec<Record
     load!(
         "terms" => Term, "tenants" => Tenant, "tokens" => Token, "agents" => Agent,
         "fabrics" => Fabric, "hosts" => Host, "devices" => Device, "compositions" => Composition,
-        "allocations" => Allocation, "claims" => Claim
+        "allocations" => Allocation, "claims" => Claim, "volumes" => Volume, "mounts" => Mount
     );
     Ok(records)
 }

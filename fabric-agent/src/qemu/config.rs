@@ -228,6 +228,7 @@ impl Config {
             inventory.switches.push(Switch { name: port.switch.clone(), chassis: None });
             let from = Port { number: 1, ..port.clone() };
             inventory.links.push(Link {
+                generation: None,
                 from,
                 to: Port { switch: pool.clone(), number },
                 lanes: None,

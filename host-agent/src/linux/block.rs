@@ -17,7 +17,7 @@ use nix::fcntl::OFlag;
 use super::child::{Runner, unable};
 use super::look::Device;
 use super::sysfs::{Function, names};
-use super::{Host, lock, nvidia};
+use super::{Host, lock, md, nvidia};
 
 /// Among the hidden nodes, says that nothing is left to do.
 const WHOLE: &str = ".whole";
@@ -83,6 +83,11 @@ impl Host {
         }
         let mut held = lock(&self.held).remove(entry).unwrap_or_default();
         for disk in self.disks(device) {
+            for array in md::holding(&self.root, &disk) {
+                if md::may_be_stopped(&self.root, &array) {
+                    self.stop_array(runner, &array)?;
+                }
+            }
             let key = self.hidden(device, &disk);
             if !held.contains_key(&key) {
                 held.extend(self.hold(device, &disk)?.map(|file| (key, file)));

@@ -7,8 +7,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use laneyard_api::agent::{Attachment, DeviceItem, HostEntry, HostItem, HostWant};
-use laneyard_api::{Kind, PciId};
+use laneyard_api::Kind;
+use laneyard_api::agent::{Attachment, DeviceItem, HostEntry, HostWant};
 use laneyard_core::agent::host::{Access, Presence, Sight, User};
 use nix::fcntl::OFlag;
 
@@ -76,11 +76,7 @@ pub(super) fn locate(
 }
 
 impl Host {
-    pub(super) fn look(&self, entry: &HostEntry) -> Result<Sight, String> {
-        let HostItem::Device(item) = &entry.item;
-        if self.tools.is_working_on(&entry.id) {
-            return Ok(Sight::Working);
-        }
+    pub(super) fn look(&self, entry: &HostEntry, item: &DeviceItem) -> Result<Sight, String> {
         let Some(device) = locate(&self.root, item)?.1 else { return Ok(Sight::Absent) };
         let (main, arrival) = (&device.main, device.main.arrival());
         let access = self.access(&entry.id, &device);
@@ -112,7 +108,7 @@ impl Host {
         match main.arrival() {
             0 => Ok(Sight::Absent),
             now if now == arrival => Ok(Sight::Present(Box::new(found))),
-            _ => self.look(entry),
+            _ => self.look(entry, item),
         }
     }
 
@@ -244,21 +240,5 @@ impl Host {
             }
         }
         String::from_utf8_lossy(&log).into_owned()
-    }
-
-    pub(super) fn survey(&self) -> Vec<(u16, PciId)> {
-        let all = functions(&self.root).unwrap_or_default();
-        let slot_of = |function: &Function| {
-            let above =
-                all.iter().filter(|it| function.is_below(it)).map(|it| it.address.to_string());
-            let ports = above.filter_map(|address| {
-                self.facts.ports.iter().find(|it| it.address == address && it.gated)
-            });
-            ports.last().map(|port| port.slot)
-        };
-        all.iter()
-            .filter(|it| it.is_gated())
-            .filter_map(|it| slot_of(it).zip(it.pci_id()))
-            .collect()
     }
 }

@@ -7,11 +7,15 @@ mod erase;
 pub mod fake;
 pub mod gate;
 mod look;
+mod md;
+mod mounting;
 mod network;
 mod nvidia;
 mod processes;
+mod stack;
 mod steps;
 mod storage;
+mod survey;
 mod sysfs;
 #[cfg(test)]
 mod tests;
@@ -20,20 +24,25 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use laneyard_agent::{DirectorUrl, Error};
-use laneyard_api::agent::{EntryId, HostEntry};
-use laneyard_api::{Gate, HostFacts, HotplugPort, Number, PciId};
+use laneyard_api::agent::{EntryId, HostEntry, HostItem};
+use laneyard_api::machine::Machine;
+use laneyard_api::{Address, Gate, HostFacts, HotplugPort, MountPoint, Number, PciId};
 use laneyard_core::agent::host::Setback;
 
 use self::child::Tools;
 use self::processes::Processes;
 use crate::config::{Hooks, Service};
-use crate::{Backend, Config, Sight, Signal, Step, StepResult};
+use crate::{Backend, Config, LiveFiles, Sight, Signal, Step, StepResult, Survey};
 
 /// QEMU's test device, the stand-in for a GPU, for which Linux has no driver.
 const STAND_IN: PciId = PciId { vendor: 0x1b36, device: 0x0005 };
+
+const STORAGE_TOOLS: [&str; 4] = ["blkid", "mdadm", "mkfs.ext4", "mkfs.xfs"];
+/// Reading a device that has hung may never end, and compositions wait for the survey.
+const SURVEY_WITHIN: Duration = Duration::from_secs(30);
 
 pub(crate) struct Linux(Arc<Host>);
 
@@ -48,6 +57,10 @@ struct Host {
     /// The disks that are open exclusively for each entry, to keep mounts, swap and md off them.
     held: Mutex<BTreeMap<EntryId, BTreeMap<PathBuf, File>>>,
     recent: Mutex<Option<(Instant, Arc<Processes>)>>,
+    /// Held for the whole of a survey, so that one which hangs is not joined by more.
+    files: Mutex<LiveFiles>,
+    /// What the last survey read. Held while the files that follow from it are written.
+    surveyed: Mutex<Machine>,
 }
 
 fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -93,8 +106,15 @@ impl Linux {
             ports,
             gate,
             can_erase: tools.has("nvme") && tools.has("dd"),
+            missing_tools: STORAGE_TOOLS
+                .into_iter()
+                .filter(|it| !tools.has(it))
+                .map(str::to_owned)
+                .collect(),
         };
         Ok(Self(Arc::new(Host {
+            files: LiveFiles::new(&root).into(),
+            surveyed: Mutex::default(),
             root,
             facts,
             driverless: [&config.driverless[..], &[STAND_IN]].concat(),
@@ -130,12 +150,24 @@ impl Backend for Linux {
 
     async fn look(&self, entry: &HostEntry) -> Sight {
         let entry = entry.clone();
-        self.apart(move |host| host.look(&entry)).await.flatten().unwrap_or_else(Sight::Unknown)
+        let look = move |host: &Host| match &entry.item {
+            _ if host.tools.is_working_on(&entry.id) => Ok(Sight::Working),
+            HostItem::Device(item) => host.look(&entry, item),
+            HostItem::Mount(item) => host.look_at_mount(&entry, item),
+        };
+        self.apart(look).await.flatten().unwrap_or_else(Sight::Unknown)
     }
 
     async fn perform(&self, entry: &HostEntry, step: Step) -> StepResult {
         let entry = entry.clone();
-        self.apart(move |host| host.perform(&entry, step)).await.map_err(Setback::Unable).flatten()
+        let perform = move |host: &Host| match (&entry.item, step) {
+            (HostItem::Device(item), _) => host.perform(&entry.id, item, step),
+            (HostItem::Mount(item), Step::Mount(step)) => {
+                host.work_on_mount(&entry.id, item, step).map(|()| None)
+            }
+            (HostItem::Mount(_), _) => Err(child::unable("that step is for a device")),
+        };
+        self.apart(perform).await.map_err(Setback::Unable).flatten()
     }
 
     fn forget(&self, entry: &EntryId) {
@@ -149,10 +181,9 @@ impl Backend for Linux {
         self.apart(move |host| host.signal(&name, signal)).await.flatten()
     }
 
-    async fn survey(&self) -> Vec<(u16, PciId)> {
-        if self.0.facts.gate == Gate::Missing {
-            return Vec::new();
-        }
-        self.apart(Host::survey).await.unwrap_or_default()
+    async fn survey(&self, devices: Vec<Address>, mounts: Vec<MountPoint>) -> Survey {
+        let survey = self.apart(move |host| host.survey(&devices, &mounts));
+        let survey = tokio::time::timeout(SURVEY_WITHIN, survey).await;
+        survey.ok().and_then(Result::ok).unwrap_or_default()
     }
 }

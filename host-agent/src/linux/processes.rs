@@ -26,7 +26,7 @@ impl Identity {
             FileType::CharacterDevice => {
                 Some(Self::Character(found.stx_rdev_major, found.stx_rdev_minor))
             }
-            FileType::RegularFile => {
+            FileType::RegularFile | FileType::Directory => {
                 Some(Self::Plain(found.stx_dev_major, found.stx_dev_minor, found.stx_ino))
             }
             _ => None,
@@ -71,21 +71,33 @@ impl Processes {
         let mut namespaces = BTreeSet::new();
         for pid in pids {
             let folder = proc.join(pid.to_string());
-            for link in fs::read_dir(folder.join("fd")).into_iter().flatten().flatten() {
-                if let Some(file) = Identity::of(&link.path()) {
-                    found.open.entry(file).or_default().insert(pid);
-                }
+            let files = fs::read_dir(folder.join("fd")).into_iter().flatten().flatten();
+            let links =
+                files.map(|link| link.path()).chain(["cwd", "exe"].map(|it| folder.join(it)));
+            for file in links.filter_map(|link| Identity::of(&link)) {
+                found.open.entry(file).or_default().insert(pid);
             }
             let seen_by = (!namespaces.is_empty()).then_some(pid);
             if namespaces.insert(fs::read_link(folder.join("ns/mnt")).ok()) {
                 let table = text(folder.join("mountinfo")).unwrap_or_default();
-                found.mounts.extend(table.lines().filter_map(|line| mount(line, seen_by)));
+                found.mounts.extend(mounts_in(&table, seen_by));
             }
         }
         Ok(found)
     }
 
-    /// Each with its command. The agent and a child that it is starting are no users.
+    /// Those with a file or folder open on the file system with this `MAJOR:MINOR`.
+    pub(super) fn users_of(&self, root: &Path, number: &str) -> Vec<String> {
+        let is_on_it = |file: &&Identity| matches!(file, Identity::Plain(major, minor, _) if format!("{major}:{minor}") == number);
+        let holders = self.open.keys().filter(is_on_it).flat_map(|file| self.holders(root, *file));
+        let holders = holders.collect::<BTreeSet<_>>().into_iter();
+        holders
+            .map(|(pid, command)| format!("process {pid} ({command}) has a file open there"))
+            .collect()
+    }
+
+    /// Each with its command. The agent and a child that it is starting are no users, but the
+    /// probe is: it reads into a GPU, which must not be removed meanwhile.
     pub(super) fn holders(&self, root: &Path, file: Identity) -> Vec<(u32, String)> {
         let own = std::process::id();
         let describe = |pid: &u32| {
@@ -93,11 +105,20 @@ impl Processes {
             let status = text(folder.join("status")).unwrap_or_default();
             let parent =
                 status.lines().find_map(|line| line.strip_prefix("PPid:")?.trim().parse().ok());
-            (*pid != own && parent != Some(own))
+            let is_probe =
+                || text(folder.join("cmdline")).is_some_and(|it| it.contains("\0probe\0"));
+            (*pid != own && (parent != Some(own) || is_probe()))
                 .then(|| (*pid, text(folder.join("comm")).unwrap_or_default()))
         };
         self.open.get(&file).into_iter().flatten().filter_map(describe).collect()
     }
+}
+
+pub(super) fn mounts_in(
+    table: &str,
+    seen_by: Option<u32>,
+) -> impl DoubleEndedIterator<Item = Mount> {
+    table.lines().filter_map(move |line| mount(line, seen_by))
 }
 
 fn mount(line: &str, seen_by: Option<u32>) -> Option<Mount> {

@@ -3,7 +3,7 @@
 use std::fs;
 
 use laneyard_api::Gate;
-use laneyard_api::agent::{Attachment, HostEntry, HostItem};
+use laneyard_api::agent::{Attachment, DeviceItem, EntryId};
 use laneyard_core::agent::host::{Setback, Signal, Step, StepResult};
 
 use super::child::{DEADLINE, Runner, UNSTOPPABLE, unable};
@@ -12,15 +12,14 @@ use super::sysfs::{Function, text};
 use super::{Host, gate, nvidia};
 
 impl Host {
-    pub(super) fn perform(&self, entry: &HostEntry, step: Step) -> StepResult {
-        let (id, HostItem::Device(item)) = (&entry.id, &entry.item);
+    pub(super) fn perform(&self, id: &EntryId, item: &DeviceItem, step: Step) -> StepResult {
         if step == Step::Retract {
             let known = Attachment {
                 serial: item.serial.clone(),
                 uuid: item.uuid.clone(),
                 ..Attachment::default()
             };
-            return self.hook(self.hooks.after_release.as_deref(), entry, || known);
+            return self.hook(self.hooks.after_release.as_deref(), id, item, || known);
         }
         let (port, device) = locate(&self.root, item).map_err(Setback::Unable)?;
         let runner = self.tools.runner(Some(id))?;
@@ -37,7 +36,7 @@ impl Host {
             }
             Step::Prove if is_nvidia => nvidia::prove(&runner, &device.main)?,
             Step::Announce => {
-                return self.hook(self.hooks.after_attach.as_deref(), entry, || {
+                return self.hook(self.hooks.after_attach.as_deref(), id, item, || {
                     self.attachment(&device.main)
                 });
             }
@@ -63,7 +62,7 @@ impl Host {
                 runner.write_one(files.filter(|file| file.exists()))?;
                 self.discard_block(id, &device);
             }
-            Step::Prove | Step::Rescan | Step::Retract => {}
+            Step::Prove | Step::Rescan | Step::Retract | Step::Mount(_) => {}
         }
         Ok(None)
     }
@@ -105,15 +104,14 @@ impl Host {
     fn hook(
         &self,
         command: Option<&str>,
-        entry: &HostEntry,
+        id: &EntryId,
+        item: &DeviceItem,
         found: impl FnOnce() -> Attachment,
     ) -> StepResult {
-        let (Some(command), HostItem::Device(item)) = (command, &entry.item) else {
-            return Ok(None);
-        };
+        let Some(command) = command else { return Ok(None) };
         let (runner, found) = (self.tools.runner(None)?, found());
         let facts = [
-            ("LANEYARD_DEVICE", entry.id.to_string()),
+            ("LANEYARD_DEVICE", id.to_string()),
             ("LANEYARD_KIND", item.kind.to_string()),
             ("LANEYARD_ADDRESS", found.address),
             ("LANEYARD_DEVICE_PATH", found.device_path.unwrap_or_default()),

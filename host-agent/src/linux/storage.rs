@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use super::md;
 use super::processes::{Mount, Processes, unescape};
 use super::sysfs::{names, text};
 
@@ -46,6 +47,10 @@ pub(super) fn uses(root: &Path, processes: &Processes, block: &str) -> Vec<Strin
         uses.push(format!("{node} is swap"));
     }
     for holder in names(folder(root, block).join("holders")) {
+        if md::may_be_stopped(root, &holder) {
+            uses.extend(self::uses(root, processes, &holder));
+            continue;
+        }
         let name = text(folder(root, &holder).join("dm/name")).map(|name| format!(" ({name})"));
         uses.push(format!("{node} is part of {holder}{}", name.unwrap_or_default()));
     }

@@ -29,7 +29,7 @@ struct Bench {
     _folder: TempDir,
 }
 
-fn agent_on(kernel: &FakeKernel, more: &str) -> Linux {
+pub(super) fn agent_on(kernel: &FakeKernel, more: &str) -> Linux {
     let (root, tools) = (&kernel.root, kernel.root.join("tools"));
     let config = format!(
         "{{name: h, director: 'https://127.0.0.1', root: {root:?}, tools: {tools:?}, {more}}}"
@@ -92,7 +92,7 @@ impl Bench {
         self.machine.accept(HostDesired { stamp, entries: vec![self.entry(want)] }).unwrap();
         for _ in 0..1000 {
             let mut actions = self.machine.actions(self.now);
-            actions.retain(|it| !matches!(it, Action::Save(_) | Action::Survey));
+            actions.retain(|it| !matches!(it, Action::Save(_) | Action::Survey(..)));
             let outcome = self.machine.report().answers.pop_first().map(|(_, it)| it.outcome);
             match outcome.filter(|it| !matches!(it, HostOutcome::Waiting(_))) {
                 _ if !actions.is_empty() => {}

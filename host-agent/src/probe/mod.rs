@@ -33,15 +33,25 @@ struct Progress {
     is_done: bool,
 }
 
+/// Which GPU the probe may use.
+#[derive(Clone, Copy, Debug)]
+pub enum Gpu {
+    At(Address),
+    /// Whichever CUDA lists first.
+    First,
+    /// Any that the machine has may be someone else's.
+    None,
+}
+
 /// Writes a scratch file of `size`, in whole MiB, in `dir`. Reads it back with `O_DIRECT`, then
 /// into a GPU through cuFile with its fallback forbidden, and compares the bytes. Blocks until
 /// shortly after the deadline at most.
 ///
-/// With no `gpu` it takes CUDA's first. `settings` is the cufile.json to start from, by default the
-/// one that a program run from here would get.
+/// `settings` is the cufile.json to start from, by default the one that a program run from here
+/// would get.
 pub fn verify(
     dir: &Path,
-    gpu: Option<Address>,
+    gpu: Gpu,
     size: ByteSize,
     deadline: Duration,
     settings: Option<&Path>,
@@ -73,7 +83,7 @@ fn private_settings(given: Option<&Path>) -> io::Result<String> {
 
 fn supervise(
     dir: &Path,
-    gpu: Option<Address>,
+    gpu: Gpu,
     deadline: Duration,
     settings: Option<&Path>,
     outcome: &mut Verification,
@@ -85,9 +95,11 @@ fn supervise(
     // Not the path that it was run by, where an upgrade may have put another version.
     let mut command = Command::new("/proc/self/exe");
     command.arg("probe").arg(&scratch).arg(outcome.bytes.to_string());
-    if let Some(gpu) = gpu {
-        command.arg(gpu.to_string()).env_remove("CUDA_VISIBLE_DEVICES");
-    }
+    match gpu {
+        Gpu::At(address) => command.arg(address.to_string()).env_remove("CUDA_VISIBLE_DEVICES"),
+        Gpu::First => &mut command,
+        Gpu::None => command.env("CUDA_VISIBLE_DEVICES", ""),
+    };
     let mut child = command
         .env("CUFILE_ENV_PATH_JSON", home.path().join("cufile.json"))
         .env("CUFILE_LOGFILE_PATH", home.path().join(LOG))

@@ -21,6 +21,13 @@ pub(crate) enum HotPlug {
     Native,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Iommu {
+    Absent,
+    Passthrough,
+    Translating,
+}
+
 pub(crate) struct Guest {
     name: &'static str,
     shell: BufReader<UnixStream>,
@@ -46,9 +53,9 @@ pub(crate) fn build_initramfs(site: &Site) {
 }
 
 impl Guest {
-    /// Ports `dp0` and `dp1` are below a switch, and `rp1` is a root port. It has a drive of its own, and
-    /// a bay for another.
-    pub(crate) fn boot(site: &Site, name: &'static str, hot_plug: HotPlug) -> Self {
+    /// Ports `dp0` and `dp1` are below one switch and `dp2` below another, which shares its root
+    /// port. `rp1` is a root port. It has a drive of its own, and a bay for another.
+    pub(crate) fn boot(site: &Site, name: &'static str, hot_plug: HotPlug, iommu: Iommu) -> Self {
         let (address, port) =
             site.login("url").trim_start_matches("https://").split_once(':').unwrap();
         let forward = format!("{} nc {address} {port}", files().join("root/bin/busybox").display());
@@ -57,12 +64,19 @@ impl Guest {
             .set_len(16 << 20)
             .unwrap();
         let acpi = if hot_plug == HotPlug::Acpi { "on" } else { "off" };
+        let remapper = if iommu == Iommu::Absent { "" } else { "-device intel-iommu,intremap=off" };
+        let passthrough = if iommu == Iommu::Passthrough { "iommu=pt" } else { "" };
+        // On a busy machine an emulated timer is late, and the kernel would take it for broken.
+        let options = format!("console=ttyS0 quiet panic=-1 no_timer_check {passthrough}");
         // With this much memory and these address bits, the firmware gives each port 32 GiB.
         let machine = format!(
             "-accel tcg -machine q35 -cpu max,phys-bits=46 -smp 1 -m 4G -nodefaults -display none
-             -global ICH9-LPC.acpi-pci-hotplug-with-bridge-support={acpi}
+             -global ICH9-LPC.acpi-pci-hotplug-with-bridge-support={acpi} {remapper}
              -serial file:{name}.log -serial unix:{name}.shell,server=on -qmp unix:{name}.qmp,server=on,wait=off
-             -device pcie-root-port,id=rp0,bus=pcie.0,addr=2,chassis=1,slot=1 -device x3130-upstream,id=up0,bus=rp0
+             -device pcie-root-port,id=rp0,bus=pcie.0,addr=2,chassis=1,slot=1
+             -device x3130-upstream,id=up0,bus=rp0,addr=0.0,multifunction=on
+             -device x3130-upstream,id=up1,bus=rp0,addr=0.1
+             -device xio3130-downstream,id=dp2,bus=up1,addr=0,chassis=2,slot=12
              -device xio3130-downstream,id=dp0,bus=up0,addr=0,chassis=2,slot=10
              -device xio3130-downstream,id=dp1,bus=up0,addr=1,chassis=2,slot=11
              -device pcie-root-port,id=rp1,bus=pcie.0,addr=3,chassis=1,slot=2
@@ -77,7 +91,7 @@ impl Guest {
         );
         let qemu = Command::new("qemu-system-x86_64")
             .args(machine.split_whitespace())
-            .args(["-netdev", &network, "-append", "console=ttyS0 quiet panic=-1", "-kernel"])
+            .args(["-netdev", &network, "-append", &options, "-kernel"])
             .arg(files().join("vmlinuz"))
             .current_dir(site.path(""))
             .stdin(Stdio::null())
@@ -91,16 +105,19 @@ impl Guest {
         Self { name, shell: BufReader::new(shell), _qemu: qemu }
     }
 
-    /// Waits for the boot to end, then enrols and starts the host agent.
-    pub(crate) fn join(&mut self, site: &Site) {
+    /// Waits for the boot to end, then configures the host agent.
+    pub(crate) fn enrol(&mut self, site: &Site) {
         self.await_boot();
         let config = site.ok(&format!("hosts enrol {}", self.name));
         let config = config.replace(site.login("url"), &format!("https://{DIRECTOR}"));
-        for line in config.lines() {
-            self.sh(&format!("echo '{line}' >>/state/agent.yaml"));
+        self.write("/state/agent.yaml", &format!("{config}state_dir: /state/agent"));
+    }
+
+    /// `text` may have no single quotes.
+    pub(crate) fn write(&mut self, file: &str, text: &str) {
+        for line in text.lines() {
+            self.sh(&format!("printf '%s\\n' '{line}' >>{file}"));
         }
-        self.sh("echo 'state_dir: /state/agent' >>/state/agent.yaml");
-        self.start_agent();
     }
 
     /// The agent does not start by itself. Call `await_boot` next.
@@ -138,6 +155,13 @@ impl Guest {
 
     pub(crate) fn start_agent(&mut self) {
         self.sh("laneyard host-agent --config /state/agent.yaml >/dev/ttyS0 2>&1 &");
+    }
+
+    /// As systemd would.
+    pub(crate) fn keep_agent_running(&mut self) {
+        self.sh(
+            "while :; do laneyard host-agent --config /state/agent.yaml; done >/dev/ttyS0 2>&1 &",
+        );
     }
 
     #[track_caller]

@@ -16,7 +16,7 @@ cp -a /state/root/. /
 
 ln -s udevadm /bin/systemd-udevd
 systemd-udevd --daemon --resolve-names=never
-modprobe -a nvme virtio_net
+modprobe -a nvme virtio_net raid0 raid1 xfs
 ip link set lo up
 ip address add 192.0.2.15/24 dev eth0
 ip link set eth0 up

@@ -5,10 +5,11 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use laneyard_agent::{Error, StateDir};
-use laneyard_api::agent::{DeviceItem, EntryId, HostEntry, HostItem};
-use laneyard_api::{HostFacts, HostName, PciId, Port};
+use laneyard_api::agent::{EntryId, HostEntry, HostItem};
+use laneyard_api::{Address, HostFacts, HostName, MountPoint, Port};
+use laneyard_core::agent::host::Setback;
 use laneyard_fabric_agent::{Command, CommandError, Driver, Observation};
-use laneyard_host_agent::{Backend, Sight, Signal, Step, StepResult};
+use laneyard_host_agent::{Backend, Sight, Signal, Step, StepResult, Survey};
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
@@ -164,7 +165,7 @@ pub(super) struct Host {
 }
 
 impl Host {
-    async fn hang(&self, item: &DeviceItem, step: Option<Step>) {
+    async fn hang(&self, item: &HostItem, step: Option<Step>) {
         while self.rig.hardware().would_hang(&self.name, item, step) {
             sleep(HANG_POLL).await;
         }
@@ -180,24 +181,26 @@ impl Backend for Host {
         None
     }
 
-    async fn look(&self, HostEntry { item: HostItem::Device(item), .. }: &HostEntry) -> Sight {
+    async fn look(&self, HostEntry { item, .. }: &HostEntry) -> Sight {
         self.hang(item, None).await;
         self.rig.hardware().look(&self.name, item)
     }
 
-    async fn perform(
-        &self,
-        HostEntry { item: HostItem::Device(item), .. }: &HostEntry,
-        step: Step,
-    ) -> StepResult {
+    async fn perform(&self, HostEntry { item, .. }: &HostEntry, step: Step) -> StepResult {
         let millis = match step {
             Step::Open | Step::Erase => 400,
-            Step::Block | Step::Reset | Step::Remove => 150,
+            Step::Block | Step::Reset | Step::Remove | Step::Mount(_) => 150,
             _ => 0,
         };
-        self.rig.take_time(millis, item.slot.unwrap_or_default().into()).await;
+        let slot = if let HostItem::Device(item) = item { item.slot } else { None };
+        self.rig.take_time(millis, slot.unwrap_or_default().into()).await;
         self.hang(item, Some(step)).await;
-        self.rig.hardware().perform(&self.name, item, step)
+        let result = self.rig.hardware().perform(&self.name, item, step);
+        // What is written to a drive must outlast a kill.
+        if matches!(step, Step::Mount(_) | Step::Erase) {
+            self.rig.save().await.map_err(|error| Setback::Unable(error.to_string()))?;
+        }
+        result
     }
 
     fn forget(&self, _: &EntryId) {}
@@ -207,7 +210,7 @@ impl Backend for Host {
         Ok(())
     }
 
-    async fn survey(&self) -> Vec<(u16, PciId)> {
+    async fn survey(&self, _: Vec<Address>, _: Vec<MountPoint>) -> Survey {
         self.rig.hardware().survey(&self.name)
     }
 }

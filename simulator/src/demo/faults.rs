@@ -27,6 +27,8 @@ enum Kind {
     Foreign,
     Exporter,
     Reboot,
+    Iommu,
+    Acs,
     Off,
     Miscable,
     Silence,
@@ -63,6 +65,7 @@ pub const FAULTS: &[Fault] = &[
     flaw("hang", Flaw::Hang, "removing it hangs"),
     flaw("persistence", Flaw::Persistence, "its persistence mode cannot be turned off"),
     flaw("wipe", Flaw::Wipe, "erasing or resetting it does nothing"),
+    flaw("mkfs", Flaw::Mkfs, "making a file system on it fails"),
     flaw("narrow", Flaw::Narrow, "its link runs at x4"),
     flaw("errors", Flaw::Errors, "its link's count of errors grows"),
     flaw("pull", Flaw::Pull, "it is out of its slot"),
@@ -70,6 +73,8 @@ pub const FAULTS: &[Fault] = &[
     fault("foreign", "DEVICE HOST", Kind::Foreign, "someone else binds it to the host"),
     fault("exporter", "HOST", Kind::Exporter, "a metrics exporter keeps every GPU open"),
     fault("reboot", "HOST", Kind::Reboot, "it restarts"),
+    fault("iommu", "HOST", Kind::Iommu, "it restarts, and its IOMMU translates"),
+    fault("acs", "HOST", Kind::Acs, "it restarts, and its ports redirect peer traffic"),
     fault("off", "HOST", Kind::Off, "it is off, or dead"),
     fault("miscable", "HOST HOST", Kind::Miscable, "their cables change places"),
     fault("silence", "HOST|FABRIC", Kind::Silence, "its agent is cut off, and all else runs on"),
@@ -245,10 +250,19 @@ impl Demo {
                 rig.hardware().miscable(host, &other, is_on);
             }
             (kind, _) => {
-                let runs = matches!(kind, Kind::Reboot | Kind::Restart) || !is_on;
+                let runs = !matches!(kind, Kind::Off | Kind::Silence) || !is_on;
                 self.stop_agent(&id).await;
-                if let (Kind::Reboot | Kind::Off, AgentId::Host(host)) = (kind, &id) {
-                    rig.hardware().set_power(host, runs);
+                if let (Kind::Reboot | Kind::Off | Kind::Iommu | Kind::Acs, AgentId::Host(host)) =
+                    (kind, &id)
+                {
+                    let mut hardware = rig.hardware();
+                    let setup = &mut hardware.server(host).condition.setup;
+                    match kind {
+                        Kind::Iommu => setup.translates = is_on,
+                        Kind::Acs => setup.redirects = is_on,
+                        _ => {}
+                    }
+                    hardware.set_power(host, runs);
                 }
                 if runs {
                     self.start_agent(&id).await?;

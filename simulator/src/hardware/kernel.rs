@@ -1,14 +1,15 @@
 //! A host's kernel. Like Linux, it gives a driver to whatever it finds unless the gate's boot steps
 //! have told it not to, lets anyone use what has a driver, and removes a device that is in use.
 
-use laneyard_api::agent::{Attachment, DeviceItem};
-use laneyard_api::{Bar, ByteSize, Fingerprint, Gate, HostName, Kind, PciId, Port};
+use laneyard_api::agent::{Attachment, DeviceItem, HostItem};
+use laneyard_api::{Bar, ByteSize, Fingerprint, Gate, HostName, Kind, Port};
 use laneyard_core::agent::host::gate::{AT_BOOT, BootStep};
 use laneyard_core::agent::host::{
     Access, Presence, Setback, Sight, Signal, Step, StepResult, User,
 };
 use serde::{Deserialize, Serialize};
 
+use super::survey::unit_address;
 use super::{Deed, Flaw, Hardware, Unit};
 
 pub const EXPORTER: &str = "dcgm-exporter";
@@ -16,16 +17,20 @@ pub const EXPORTER: &str = "dcgm-exporter";
 /// A device that a kernel has found.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Function {
-    arrival: u64,
+    pub(super) arrival: u64,
     has_driver: bool,
-    is_blocked: bool,
+    pub(super) is_blocked: bool,
     pub has_job: bool,
     is_exported: bool,
+    #[serde(default)]
+    pub(super) is_in_array: bool,
+    #[serde(default)]
+    pub is_mounted: bool,
 }
 
 impl Unit {
     pub fn is_in_use(&self) -> bool {
-        self.function.as_ref().is_some_and(|it| it.has_job || it.is_exported)
+        self.function.as_ref().is_some_and(|it| it.has_job || it.is_exported || it.is_mounted)
     }
 
     pub fn has_driver(&self) -> bool {
@@ -44,7 +49,7 @@ impl Unit {
 }
 
 impl Hardware {
-    fn ports_of(&self, host: &HostName) -> Vec<Port> {
+    pub(super) fn ports_of(&self, host: &HostName) -> Vec<Port> {
         let upstream = &self.servers[host].condition.upstream;
         let bound = self
             .cards
@@ -62,6 +67,7 @@ impl Hardware {
     pub fn set_power(&mut self, host: &HostName, is_on: bool) {
         self.forget_all(host);
         let condition = &mut self.server(host).condition;
+        condition.mounts.clear();
         (condition.is_on, condition.exporter) = (is_on, condition.exporter.map(|_| true));
         for port in self.ports_of(host) {
             self.find(&port, None, BootStep::HoldPresent);
@@ -103,7 +109,7 @@ impl Hardware {
         self.ports_of(host).into_iter().find(is_there)
     }
 
-    fn locate(&self, host: &HostName, item: &DeviceItem) -> Option<(Port, usize)> {
+    pub(super) fn locate(&self, host: &HostName, item: &DeviceItem) -> Option<(Port, usize)> {
         let port = self.card_under(host, item)?;
         let units = self.cards[&port].units.iter().enumerate();
         let (index, _) =
@@ -112,7 +118,8 @@ impl Hardware {
     }
 
     /// Whether a look, or this step, would hang.
-    pub fn would_hang(&self, host: &HostName, item: &DeviceItem, step: Option<Step>) -> bool {
+    pub fn would_hang(&self, host: &HostName, item: &HostItem, step: Option<Step>) -> bool {
+        let HostItem::Device(item) = item else { return false };
         let flaw = match step {
             None => Flaw::Wedge,
             Some(Step::Remove) => Flaw::Hang,
@@ -121,7 +128,14 @@ impl Hardware {
         self.card_under(host, item).is_some_and(|port| self.cards[&port].flaws.contains(&flaw))
     }
 
-    pub fn look(&self, host: &HostName, item: &DeviceItem) -> Sight {
+    pub fn look(&self, host: &HostName, item: &HostItem) -> Sight {
+        match item {
+            HostItem::Device(item) => self.look_at_device(host, item),
+            HostItem::Mount(item) => self.look_at_mount(host, item),
+        }
+    }
+
+    fn look_at_device(&self, host: &HostName, item: &DeviceItem) -> Sight {
         let Some((port, index)) = self.locate(host, item) else { return Sight::Absent };
         let (card, slot) = (&self.cards[&port], item.slot.unwrap_or_default());
         let unit = &card.units[index];
@@ -149,6 +163,8 @@ impl Hardware {
         };
         let job = function.has_job.then(|| user(4242, "python", None));
         let exporter = function.is_exported.then(|| user(911, EXPORTER, Some(EXPORTER)));
+        let mount =
+            function.is_mounted.then(|| User { what: format!("{node} is mounted"), service: None });
         Sight::Present(Box::new(Presence {
             arrival: function.arrival,
             access: match (function.has_driver, function.is_blocked) {
@@ -157,7 +173,7 @@ impl Hardware {
                 (true, true) => Access::Blocked,
             },
             attachment: Attachment {
-                address: format!("{slot:04x}:01:{index:02x}.0"),
+                address: unit_address(slot, index).to_string(),
                 serial: function.has_driver.then(|| unit.serial.clone()),
                 uuid: unit.uuid().filter(|_| function.has_driver),
                 device_path: path.clone(),
@@ -171,12 +187,20 @@ impl Hardware {
                 .flaws
                 .contains(&Flaw::Broken)
                 .then(|| "it has fallen off the bus (a simulated fault)".to_owned()),
-            users: job.into_iter().chain(exporter).collect(),
+            users: job.into_iter().chain(exporter).chain(mount).collect(),
             vital: None,
         }))
     }
 
-    pub fn perform(&mut self, host: &HostName, item: &DeviceItem, step: Step) -> StepResult {
+    pub fn perform(&mut self, host: &HostName, item: &HostItem, step: Step) -> StepResult {
+        match (item, step) {
+            (HostItem::Mount(item), Step::Mount(step)) => self.work_on_mount(host, item, step),
+            (HostItem::Device(item), _) => self.work_on_device(host, item, step),
+            (HostItem::Mount(_), _) => Err(Setback::Unable("that step is for a device".to_owned())),
+        }
+    }
+
+    fn work_on_device(&mut self, host: &HostName, item: &DeviceItem, step: Step) -> StepResult {
         let fail = |why: &str| Err(Setback::Failed(format!("{why} (a simulated fault)")));
         let gone = || Setback::Unable("it has gone".to_owned());
         if step == Step::Retract {
@@ -212,6 +236,7 @@ impl Hardware {
                 return fail("what was written before can still be read");
             }
             Step::Erase | Step::Reset => {
+                unit.label = None;
                 self.deeds.push(Deed::Erased { port, index, data: unit.data.take() });
                 let method =
                     if step == Step::Erase { "sanitize, read back" } else { "function reset" };
@@ -224,12 +249,15 @@ impl Hardware {
                     .map(|it| it.insert(unit.serial.clone()).to_string()));
             }
             Step::Open => (function.has_driver, function.is_blocked) = (true, false),
-            Step::Block => function.is_blocked = function.has_driver,
+            Step::Block if function.is_mounted => return fail("it is mounted"),
+            Step::Block => {
+                (function.is_blocked, function.is_in_array) = (function.has_driver, false)
+            }
             Step::Close => {
                 *function = Function { arrival: function.arrival, ..Function::default() }
             }
             Step::Remove => unit.function = None,
-            Step::Prove | Step::Rescan | Step::Retract => {}
+            Step::Prove | Step::Rescan | Step::Retract | Step::Mount(_) => {}
         }
         self.let_exporter_in(host);
         Ok(None)
@@ -252,17 +280,6 @@ impl Hardware {
                     .for_each(|it| it.is_exported = is_running && (is_open || it.is_exported));
             }
         }
-    }
-
-    /// What the gate holds on a host.
-    pub fn survey(&self, host: &HostName) -> Vec<(u16, PciId)> {
-        let cards = self.ports_of(host).into_iter().map(|port| &self.cards[&port]);
-        let held = cards.flat_map(|card| {
-            let units =
-                card.units.iter().filter(|unit| unit.function.is_some() && !unit.has_driver());
-            units.filter_map(|unit| Some((card.bound.as_ref()?.slot, unit.endpoint.pci_id)))
-        });
-        held.collect()
     }
 
     /// A job takes any device that is open, whatever the director thinks. Returns whether it did.

@@ -2,14 +2,23 @@
 //! claims or generations and do as they are told, however harmful. What they did is kept for a judge.
 
 mod kernel;
+mod storage;
+mod survey;
 mod switch;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use laneyard_api::{Bar, Endpoint, Fingerprint, HostFacts, HostName, Inventory, Kind, Port};
+use laneyard_api::agent::Format;
+use laneyard_api::{
+    Bar, Endpoint, Filesystem, Fingerprint, HostFacts, HostName, Inventory, Kind, MountPoint, Port,
+    Uuid,
+};
 use serde::{Deserialize, Serialize};
 
 pub use self::kernel::{EXPORTER, Function};
+pub use self::storage::{Label, Mounting};
+pub(crate) use self::survey::port_address;
+pub use self::survey::{Route, Setup};
 
 /// A lasting way for a card to go wrong.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -33,6 +42,8 @@ pub enum Flaw {
     Persistence,
     /// Erasing or resetting it does nothing.
     Wipe,
+    /// Making a file system on it fails.
+    Mkfs,
     /// Its link trains at x4.
     Narrow,
     /// Its link's count of errors grows.
@@ -60,6 +71,7 @@ pub struct Unit {
     pub bars: Vec<Bar>,
     /// A mark for whoever wrote to it last.
     pub data: Option<u64>,
+    pub label: Option<Label>,
     /// What its host's kernel has made of it.
     pub function: Option<Function>,
 }
@@ -87,6 +99,10 @@ pub struct Condition {
     pub is_on: bool,
     /// Whether it has an exporter that opens every GPU, and whether that is running.
     pub exporter: Option<bool>,
+    #[serde(default)]
+    pub setup: Setup,
+    #[serde(default)]
+    pub mounts: BTreeMap<MountPoint, Mounting>,
 }
 
 /// Something that the hardware did as it was told, and which may break a promise.
@@ -134,14 +150,20 @@ impl Hardware {
                 bars: endpoint.bars.clone(),
                 endpoint: endpoint.clone(),
                 data: None,
+                label: None,
                 function: None,
             });
             Card { units: units.collect(), bound: None, flaws: BTreeSet::new(), errors: 0 }
         };
         let servers = layout.adapters.iter().filter_map(|adapter| {
             let (facts, has_agent) = hosts.remove(&adapter.host)?;
-            let condition =
-                Condition { upstream: adapter.port.clone(), is_on: true, exporter: None };
+            let condition = Condition {
+                upstream: adapter.port.clone(),
+                is_on: true,
+                exporter: None,
+                setup: Setup::default(),
+                mounts: BTreeMap::new(),
+            };
             Some((adapter.host.clone(), Server { facts, has_agent, advertised: None, condition }))
         });
         Self {
@@ -188,13 +210,17 @@ impl Hardware {
         }
     }
 
-    /// Puts another device of the same model in a unit's place. A drive has this data on it.
+    /// Puts another device of the same model in a unit's place. A drive has a file system, with this
+    /// data in it.
     pub fn swap(&mut self, port: &Port, index: usize, data: u64) {
         self.counter += 1;
         let serial = serial(port, index, self.counter);
         let unit = &mut self.card(port).units[index];
         unit.endpoint.serial = unit.endpoint.serial.is_some().then(|| serial.clone());
         unit.endpoint.is_blank = false;
+        let format = Format { filesystem: Filesystem::Ext4, uuid: Uuid::of(&serial), raid: None };
+        unit.label =
+            (unit.kind == Kind::Nvme).then_some(Label { format, width: 1, has_filesystem: true });
         (unit.serial, unit.function, unit.data) =
             (serial, None, (unit.kind == Kind::Nvme).then_some(data));
     }

@@ -69,6 +69,7 @@ pub(super) const ALL: &[Fault] = &[
     Always("look hangs", |run| run.flaw(Flaw::Wedge)),
     Always("blocking is refused", |run| run.flaw(Flaw::Persistence)),
     Always("wipe does nothing", |run| run.flaw(Flaw::Wipe)),
+    Always("mkfs fails", |run| run.flaw(Flaw::Mkfs)),
     Always("exporter holds GPUs", |run| {
         let host = run.site.host_name(run.rng.usize(..2));
         run.site.hardware.server(&host).condition.exporter.get_or_insert(true);

@@ -45,6 +45,8 @@ struct Run {
     unsent: Vec<Pending>,
     backup: Option<Backup>,
     has_restored: bool,
+    /// Whether its users ask for file systems.
+    has_storage: bool,
     /// What is kept back for a while, so that everything else overtakes it.
     slow: Option<fn(&Pending) -> bool>,
     trace: Option<fn(&str)>,
@@ -85,7 +87,7 @@ impl Run {
         ][rng.usize(..5)];
         let rack = format!(
             "{{hosts: [{{name: h1, ports: 5}}, {{name: h2, ports: 4}}, {{name: h3, ports: 4{third}}}],
-              chassis: [{{name: a, devices: [{{kind: gpu, count: 2}}, {{kind: nvme}}]}},
+              chassis: [{{name: a, devices: [{{kind: gpu, count: 2}}, {{kind: nvme, count: 2}}]}},
                         {{name: b, devices: [{{kind: gpu}}, {{kind: nvme, count: 2, per_port: 2}}]}}]}}"
         );
         let rack: Rack = document::read(rack.as_bytes()).expect("the rack is valid");
@@ -99,6 +101,7 @@ impl Run {
         let faults = faults::ALL.iter().filter(|_| rng.u8(..3) == 0).collect();
         let (counts, echoes, unsent, backup) = Default::default();
         Self {
+            has_storage: rng.bool(),
             site,
             rng,
             counts,

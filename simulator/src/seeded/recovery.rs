@@ -4,7 +4,7 @@ use laneyard_api::rest::{CompositionState, DeviceState};
 use laneyard_core::{Action, Target};
 
 use super::Run;
-use super::requests::NAMES;
+use super::requests::{NAMES, VOLUMES};
 
 /// Each round may need a host to be switched off and on.
 const ROUNDS: usize = 8;
@@ -28,6 +28,7 @@ impl Run {
                     let moving = [CompositionState::Composing, CompositionState::Decomposing];
                     !moving.into_iter().any(|state| it.state.is(state))
                         && it.claims.iter().all(|it| !it.leaving)
+                        && it.mounts.iter().all(|it| !it.leaving)
                 })
             };
             NAMES.iter().all(is_at_rest)
@@ -72,6 +73,7 @@ impl Run {
                 });
             }
             self.site.run_except(|_| false);
+            self.unmount_what_was_forgotten();
             self.switch_off_if_asked();
             self.site.settle();
             self.mend_the_rest();
@@ -88,6 +90,9 @@ impl Run {
         let claims = NAMES.iter().filter_map(|name| self.site.get(name)).flat_map(|it| it.claims);
         let claims =
             claims.map(|it| format!("{} is {}: {:?}", it.device, it.phase, it.waiting_for));
+        let mounts = NAMES.iter().filter_map(|name| self.site.get(name)).flat_map(|it| it.mounts);
+        let claims = claims
+            .chain(mounts.map(|it| format!("{} is {}: {:?}", it.mount, it.phase, it.waiting_for)));
         let devices = self
             .site
             .devices()
@@ -99,7 +104,15 @@ impl Run {
         );
     }
 
+    /// A restored database leaves the mounts that it has lost track of to an operator.
+    fn unmount_what_was_forgotten(&mut self) {
+        for agent in (0..3).filter(|_| self.has_restored) {
+            self.site.hardware.unmount_all(&self.site.host_name(agent));
+        }
+    }
+
     fn give_back(&mut self) {
+        VOLUMES.iter().for_each(|name| drop(self.site.delete_volume(name)));
         for agent in 0..3 {
             self.site.must(Action::Maintain {
                 target: Target::Host(self.site.host_name(agent)),

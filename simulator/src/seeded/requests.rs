@@ -8,7 +8,40 @@ use super::Run;
 
 pub(super) const NAMES: [&str; 3] = ["a", "b", "other/c"];
 
+pub(super) const VOLUMES: [&str; 2] = ["v", "other/v"];
+
 impl Run {
+    fn some_storage(&mut self) -> &'static str {
+        let entries = [
+            "",
+            "{mount: /data}",
+            "{mount: /data, drives: 2}",
+            "{mount: /data, drives: 2, gds: require, owner: 1}",
+            "{mount: /data, drives: 2, layout: separate}",
+            "{mount: /data, volume: v}",
+            "{mount: /ckpt, volume: v}",
+            "{mount: /ckpt, volume: v, gds: off}, {mount: /tmp/s}",
+        ];
+        if self.has_storage { entries[self.rng.usize(..entries.len())] } else { "" }
+    }
+
+    fn tend_a_volume(&mut self) {
+        let (name, ids) = (VOLUMES[self.rng.usize(..4) / 3], self.some_ids().replace(' ', ", "));
+        let spec = match self.rng.u8(..6) {
+            0 => None,
+            1 => Some(format!("ids: [{ids}], import: true")),
+            2 | 3 => Some("redundancy: mirror".to_owned()),
+            _ => Some(format!("drives: {}", self.rng.u8(1..3))),
+        };
+        let result = match &spec {
+            // After a restore, importing it again would vouch for data that may be anyone's.
+            Some(_) if self.site.volume(name).is_some() => return,
+            Some(spec) => self.site.put_volume(name, spec),
+            None => self.site.delete_volume(name),
+        };
+        self.note(|| format!("volume {name} ({spec:?}): {:?}", result.map_err(|it| it.detail)));
+    }
+
     /// The ids of the devices on some card.
     fn some_ids(&mut self) -> String {
         let port = self.some_place().0;
@@ -26,6 +59,9 @@ impl Run {
     }
 
     pub(super) fn request(&mut self) {
+        if self.has_storage && self.rng.u8(..6) == 0 {
+            return self.tend_a_volume();
+        }
         let name = NAMES[self.rng.usize(..NAMES.len())];
         // Mostly the same host, so that releases are called off as well as moved.
         let usual = self
@@ -34,11 +70,15 @@ impl Run {
             .and_then(|it| it.hosts.first().cloned())
             .filter(|_| self.rng.u8(..4) > 0);
         let host = usual.unwrap_or_else(|| self.site.host_name(self.rng.usize(..3))).to_string();
-        let hosts = if self.rng.u8(..8) == 0 { "{count: 2}" } else { &host };
+        let storage = self.some_storage();
+        let is_spread = self.rng.u8(..8) == 0 && !storage.contains("volume");
+        let hosts = if is_spread { "{count: 2}" } else { &host };
         let (gpus, drives, allow_erase) =
             (self.rng.u8(..3), self.rng.u8(..2), self.rng.u8(..4) > 0);
+        let drives = if storage.contains(',') { 0 } else { drives };
         let spec = format!(
-            "hosts: {hosts}, devices: [{{kind: gpu, count: {gpus}}}, {{kind: nvme, count: {drives}}}]"
+            "hosts: {hosts}, devices: [{{kind: gpu, count: {gpus}}}, {{kind: nvme, count: {drives}}}], \
+             storage: [{storage}]"
         );
         let (ids, choice) = (self.some_ids(), self.rng.u8(..12));
         let result = match choice {
@@ -67,6 +107,7 @@ impl Run {
             0 => return self.site.force(name),
             1 => Action::Reclaim(host),
             2 => Action::Erase(device),
+            3 if self.has_restored && self.has_storage => return,
             3 => Action::Admit { device, as_is: false },
             4 => {
                 let reason = self.rng.bool().then(|| "a rehearsal".to_owned());
@@ -77,6 +118,7 @@ impl Run {
                 name: "f".parse().expect("a name"),
                 erase_drives: self.rng.bool(),
             },
+            8 if self.has_storage => Action::Verify(crate::site::key(name)),
             _ if is_off => Action::DeclareOff { host, is_off },
             _ => return self.switch_off_if_asked(),
         };

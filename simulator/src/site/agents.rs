@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use laneyard_api::agent::{AgentMessage, DirectorMessage, Hello, HostItem, PROTOCOL_VERSION};
+use laneyard_api::agent::{AgentMessage, DirectorMessage, Hello, PROTOCOL_VERSION};
 use laneyard_api::{Fingerprint, HostName, Port};
 use laneyard_core::agent::fabric::CommandError;
 use laneyard_core::agent::host::Sight;
@@ -17,7 +17,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 #[derive(Clone, Default)]
 struct Link {
     session: Option<SessionId>,
-    sent: [Option<AgentMessage>; 2],
+    sent: [Option<AgentMessage>; 3],
 }
 
 pub struct FabricAgent {
@@ -173,6 +173,7 @@ impl Site {
                     || AgentMessage::HostFacts(self.hardware.servers[&host.name].facts.clone());
                 [
                     host.link.sent[0].is_none().then(facts),
+                    host.machine.survey().cloned().map(AgentMessage::HostSurvey),
                     Some(AgentMessage::HostReport(host.machine.report())),
                 ]
             }
@@ -182,6 +183,7 @@ impl Site {
                 let inventory = machine.inventory().filter(|it| !is_sent(it));
                 [
                     inventory.cloned().map(AgentMessage::Inventory),
+                    None,
                     machine.report().map(AgentMessage::FabricReport),
                 ]
             }
@@ -264,7 +266,7 @@ impl Site {
                 host::Action::Save(ledger) => self.hosts[agent].ledger = ledger,
                 host::Action::Forget(_) => {}
                 // Taken at once and delivered later, so that what it shows is as stale as can be.
-                host::Action::Look(_) | host::Action::Survey => self.work(agent, action, false),
+                host::Action::Look(_) | host::Action::Survey(..) => self.work(agent, action, false),
                 action => self.queue.push(Pending::Work { agent, action, is_orphan: false }),
             }
         }
@@ -275,7 +277,7 @@ impl Site {
         let name = self.host_name(agent);
         let input = match &action {
             host::Action::Look(entry) | host::Action::Do(entry, _) => {
-                let (HostItem::Device(item), id) = (&entry.item, entry.id.clone());
+                let (item, id) = (&entry.item, entry.id.clone());
                 let step = if let host::Action::Do(_, step) = action { Some(step) } else { None };
                 let is_earlier = |it: &Pending| {
                     matches!(it, Pending::Work { agent: owner, action: host::Action::Do(other, _), is_orphan: true }
@@ -296,7 +298,7 @@ impl Site {
                 self.hardware.signal(&name, *signal);
                 host::Input::Signalled(service.clone(), Ok(()))
             }
-            host::Action::Survey => host::Input::Surveyed(self.hardware.survey(&name)),
+            host::Action::Survey(..) => host::Input::Surveyed(self.hardware.survey(&name)),
             host::Action::Save(_) | host::Action::Forget(_) => return,
         };
         self.queue.extend((!is_orphan).then_some(Pending::Host(agent, input)));

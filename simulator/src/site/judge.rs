@@ -17,7 +17,8 @@ type Place = (Port, usize);
 
 #[derive(Clone, Default)]
 pub(super) struct Judge {
-    /// A mark for each card's present users. It lasts through moves, until the card is given up.
+    /// A mark for each card's present users. It lasts through moves, until the card is given up
+    /// or its volume deleted.
     users: BTreeMap<Port, u64>,
     marks: u64,
     /// Drives whose data someone has agreed to lose.
@@ -70,7 +71,8 @@ impl Judge {
             matches!(request, Some(Action::Reclaim(_) | Action::Decompose { force: true, .. }));
         for device in view::devices(after, None) {
             let port = &device.place.port;
-            if goal(after, device.id).is_some() && !self.users.contains_key(port) {
+            let has_users = goal(after, device.id).is_some() || device.volume.is_some();
+            if has_users && !self.users.contains_key(port) {
                 let mark = users.get(port).copied().unwrap_or_else(|| self.new_mark());
                 self.users.insert(port.clone(), mark);
             }
@@ -85,7 +87,9 @@ impl Judge {
             if is_disowned && was_frozen && matches!(request, Some(Action::AdoptFabric { .. })) {
                 self.foreign.insert(port.clone());
             }
-            if request.is_some_and(|action| gives_up(action, device, before, after)) {
+            if device.volume.is_some() && device.present {
+                self.consent.remove(&place(device));
+            } else if request.is_some_and(|action| gives_up(action, device, before, after)) {
                 self.consent.insert(place(device));
             }
         }
@@ -204,6 +208,9 @@ fn gives_up(action: &Action, device: &Device, before: &Model, after: &Model) -> 
         | Action::Remove { key, allow_erase: true, .. } => owner == Some(key) && is_going(after),
         Action::Reclaim(_) => owner.is_some() && !is_going(before) && is_going(after),
         Action::Erase(named) => before.device(named).is_ok_and(|it| it.id == device.id),
+        Action::DeleteVolume { key, .. } => {
+            before.device(&device.id.into()).is_ok_and(|it| it.volume.as_ref() == Some(key))
+        }
         Action::AdoptFabric { erase_drives, .. } => {
             *erase_drives && goal(after, device.id).is_none()
         }

@@ -3,9 +3,9 @@
 use std::fmt::Debug;
 use std::str::FromStr;
 
-use laneyard_api::rest::{Composition, Device, Host};
-use laneyard_api::{DeviceRef, Port, Problem, TenantName, document, list};
-use laneyard_core::records::CompositionKey;
+use laneyard_api::rest::{Composition, Device, Host, Path, Volume};
+use laneyard_api::{DeviceRef, Port, Problem, TenantName, VolumeSpec, document, list};
+use laneyard_core::records::{CompositionKey, VolumeKey};
 use laneyard_core::{Action, Input, Precondition, view};
 
 use super::{Pending, Site};
@@ -19,6 +19,11 @@ pub(super) fn name<T: FromStr<Err: Debug>>(text: &str) -> T {
 pub fn key(text: &str) -> CompositionKey {
     let (tenant, composition) = text.split_once('/').unwrap_or(("default", text));
     CompositionKey { tenant: name(tenant), name: name(composition) }
+}
+
+fn volume_key(text: &str) -> VolumeKey {
+    let CompositionKey { tenant, name: volume } = key(text);
+    VolumeKey { tenant, name: name(volume.as_str()) }
 }
 
 fn references(ids: &str) -> Vec<DeviceRef> {
@@ -122,6 +127,29 @@ impl Site {
         result
     }
 
+    /// # Panics
+    /// If the spec cannot be read.
+    pub fn put_volume(&mut self, volume: &str, spec: &str) -> Result<(), Problem> {
+        let spec: VolumeSpec =
+            document::read(format!("{{{spec}}}").as_bytes()).expect("a scenario's specs are valid");
+        let (key, is_import) = (volume_key(volume), spec.import);
+        let is_new = self.stored.volume(&key).is_err();
+        let result = self.act(Action::PutVolume { key: key.clone(), only_if: always(), spec });
+        let drives = self.stored.volume(&key).ok().filter(|_| is_import && is_new);
+        for id in drives.map(|it| it.array.drives.clone()).unwrap_or_default() {
+            self.judge.note_adoption(&self.device(&id.to_string()).port, &mut self.hardware);
+        }
+        result
+    }
+
+    pub fn delete_volume(&mut self, volume: &str) -> Result<(), Problem> {
+        self.act(Action::DeleteVolume { key: volume_key(volume), only_if: always() })
+    }
+
+    pub fn volume(&self, volume: &str) -> Option<Volume> {
+        self.model.volume(&volume_key(volume)).ok().map(|it| view::volume(&self.model, it))
+    }
+
     /// Composes, lets everything happen, and says what came of it.
     ///
     /// # Panics
@@ -143,8 +171,14 @@ impl Site {
         })
     }
 
+    /// Without its paths.
     pub fn get(&self, composition: &str) -> Option<Composition> {
-        self.model.composition(&key(composition)).ok().map(|it| view::composition(&self.model, it))
+        self.model.composition(&key(composition)).ok().map(|it| view::outline(&self.model, it))
+    }
+
+    pub fn paths(&self, composition: &str) -> Vec<Path> {
+        let found = self.model.composition(&key(composition));
+        found.map(|it| view::composition(&self.model, it).paths).unwrap_or_default()
     }
 
     /// # Panics
@@ -167,9 +201,16 @@ impl Site {
         )
     }
 
-    /// Starts or ends a job on a device. Returns false if the device is not open to it.
+    /// Starts or ends a job on a device. Returns false if the device is not open to it. A drive
+    /// that is meant for a file system is used only through that.
     pub fn set_job(&mut self, port: &Port, index: usize, is_running: bool) -> bool {
-        let did = self.hardware.set_job(port, index, is_running);
+        let mut here = view::devices(&self.stored, None)
+            .filter(|it| (&it.place.port, it.place.index) == (port, index));
+        let is_raw = !here.any(|it| it.volume.is_some() || self.stored.mount_over(it).is_some());
+        let function = &self.hardware.cards[port].units[index].function;
+        let can = !is_running || is_raw || function.as_ref().is_some_and(|it| it.is_mounted);
+        drop(here);
+        let did = can && self.hardware.set_job(port, index, is_running);
         if did && is_running {
             self.judge.note_job((port.clone(), index), &mut self.hardware, &self.stored);
         }

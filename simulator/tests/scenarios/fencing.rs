@@ -202,7 +202,7 @@ fn a_new_fabric_is_only_observed_and_what_others_bound_is_left_alone() {
 
 #[test]
 fn a_hosts_entries_come_up_in_order_and_go_down_in_reverse() {
-    use laneyard_api::agent::{HostItem, HostWant};
+    use laneyard_api::agent::HostWant;
     use laneyard_core::agent::host::{Action, Input, Machine};
 
     let mut site = Site::new(rack(1, &["H100 H100"]));
@@ -221,7 +221,7 @@ fn a_hosts_entries_come_up_in_order_and_go_down_in_reverse() {
         for _ in 0..30 {
             for action in machine.actions(site.now) {
                 let (Action::Look(entry) | Action::Do(entry, _)) = action.clone() else { continue };
-                let HostItem::Device(item) = &entry.item;
+                let item = &entry.item;
                 ran.push(format!("{want:?} {}", entry.id));
                 let input = match action {
                     Action::Do(_, step) => {

@@ -63,7 +63,7 @@ pub(crate) fn layout(hosts: usize, chassis: &[&str]) -> Inventory {
             power_budget_watts: None,
         };
         rack.switches.push(Switch { name: to.switch.clone(), chassis: Some(chassis.name.clone()) });
-        rack.links.push(Link { from, to, lanes: None });
+        rack.links.push(Link { from, to, lanes: None, generation: None });
         rack.chassis.push(chassis);
     }
     rack
@@ -90,6 +90,7 @@ pub(crate) fn build(layout: Inventory) -> Hardware {
             ports,
             gate: Gate::Armed,
             can_erase: true,
+            missing_tools: vec![],
         };
         (adapter.host.clone(), (facts, true))
     };
@@ -115,6 +116,12 @@ pub(crate) trait Story {
     /// The history's messages of one kind.
     fn told(&self, kind: &str) -> Vec<&str>;
     fn has_data(&self, at: &str) -> bool;
+    /// A job writes to it, and ends.
+    fn touch(&mut self, at: &str);
+    /// What a host's kernel has mounted.
+    fn mounted(&self, host: &str) -> String;
+    fn mount_waits_for(&self, composition: &str) -> String;
+    fn reboot_without_ledger(&mut self, agent: usize);
 }
 
 impl Story for Site {
@@ -155,6 +162,25 @@ impl Story for Site {
 
     fn has_data(&self, at: &str) -> bool {
         self.hardware.cards[&port(at)].units[0].data.is_some()
+    }
+
+    #[track_caller]
+    fn touch(&mut self, at: &str) {
+        self.job(at, true);
+        self.job(at, false);
+    }
+
+    fn mounted(&self, host: &str) -> String {
+        laneyard_api::list(self.hardware.servers[&name(host)].condition.mounts.keys())
+    }
+
+    fn mount_waits_for(&self, composition: &str) -> String {
+        self.get(composition).unwrap().mounts.remove(0).waiting_for.unwrap_or_default()
+    }
+
+    fn reboot_without_ledger(&mut self, agent: usize) {
+        self.hosts[agent].ledger = Default::default();
+        self.set_power(agent, true);
     }
 }
 

@@ -10,10 +10,11 @@
 
 use std::time::Duration;
 
-use laneyard_api::agent::{Cleaning, DeviceItem, HostEntry, HostItem, HostOutcome, HostWant};
+use laneyard_api::agent::{Cleaning, DeviceItem, HostOutcome, HostWant};
 use laneyard_api::rest::Milestone;
 use laneyard_api::{Bar, Kind, list};
 
+use super::procedure::Next;
 use super::{Access, Presence, Setback, Sight, Step, StepResult};
 
 /// How long hot-plug gets to finish by itself: the kernel lists a device before it places BARs.
@@ -21,13 +22,6 @@ const GRACE: Duration = Duration::from_secs(5);
 /// How long a service that has been told to stop may take to let go.
 const QUIET_WITHIN: Duration = Duration::from_secs(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
-
-pub(super) enum Next {
-    Do(Step),
-    /// Have one of the site's services stopped.
-    Quiet(String),
-    Say(HostOutcome),
-}
 
 fn waiting(what: impl Into<String>) -> Next {
     Next::Say(HostOutcome::Waiting(what.into()))
@@ -96,10 +90,16 @@ impl Procedure {
         })
     }
 
-    pub(super) fn next(&mut self, entry: &HostEntry, sight: Sight, now: Duration) -> Next {
-        let (HostItem::Device(item), want) = (&entry.item, entry.want);
+    pub(super) fn next(
+        &mut self,
+        item: &DeviceItem,
+        want: HostWant,
+        sight: Sight,
+        now: Duration,
+    ) -> Next {
         let next = match sight {
             Sight::Unknown(why) => Next::Say(HostOutcome::Failed(why)),
+            Sight::Stack(_) => Next::Say(HostOutcome::Failed("it is not a device".to_owned())),
             Sight::Working => waiting("a step that the agent began before its restart"),
             Sight::Absent => self.absent(want, now),
             Sight::Present(found) => {
@@ -294,6 +294,7 @@ impl Procedure {
         self.last_step = Some(step);
         match (step, result) {
             (Step::Rescan, _) => self.absent_since = Some(now),
+            (Step::Mount(_), _) => {}
             (Step::Retract, _) => self.must_retract = false,
             (Step::Erase | Step::Reset, result) => {
                 self.cleaning = Some(match result {

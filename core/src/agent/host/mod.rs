@@ -1,31 +1,38 @@
 //! The host agent's decisions: which entries to work on, in what order, and when to look again.
 //!
 //! An entry has one look or step at a time, whatever its generation, so nothing is reported as
-//! released while earlier work on it is still running. `device` chooses the steps.
+//! released while earlier work on it is still running. `device` and `mount` choose the steps.
 
 mod device;
 pub mod gate;
+mod mount;
+mod procedure;
 mod services;
 mod sight;
+mod stack;
+mod survey;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use laneyard_api::agent::{
     Answer, Cleaning, EntryId, HostDesired, HostEntry, HostItem, HostOutcome, HostReport, HostWant,
 };
-use laneyard_api::{Generation, PciId};
+use laneyard_api::{Address, Generation, MountPoint, machine};
 use serde::{Deserialize, Serialize};
 
-use self::device::{Next, Procedure};
+use self::procedure::{Next, Procedure};
 use self::services::Services;
 pub use self::services::Signal;
 pub use self::sight::{Access, Presence, Setback, Sight, Step, StepResult, User};
+pub use self::stack::{Array, Content, MountStep, Point, Stack};
+pub use self::survey::Survey;
+use self::survey::Surveys;
 use super::{Refusal, is_newer};
 
 /// How long a step may take before the director is told what is being waited for.
 const SLOW: Duration = Duration::from_secs(5);
-const SURVEY_EVERY: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ledger {
@@ -44,8 +51,7 @@ pub enum Input {
     Seen(EntryId, Sight),
     Done(EntryId, StepResult),
     Signalled(String, Result<(), String>),
-    /// What the gate holds, by slot number.
-    Surveyed(Vec<(u16, PciId)>),
+    Surveyed(Survey),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -57,7 +63,8 @@ pub enum Action {
     /// Let go of whatever is kept for an entry that has gone.
     Forget(EntryId),
     Signal(String, Signal),
-    Survey,
+    /// Read the machine, with the devices and mounts that are ready.
+    Survey(Vec<Address>, Vec<MountPoint>),
 }
 
 #[derive(Clone, Debug)]
@@ -92,8 +99,7 @@ pub struct Machine {
     running: BTreeMap<EntryId, Running>,
     progress: BTreeMap<EntryId, Progress>,
     services: Services,
-    held: Vec<(u16, PciId)>,
-    next_survey: Option<Duration>,
+    surveys: Surveys,
 }
 
 impl Machine {
@@ -106,8 +112,7 @@ impl Machine {
             running: BTreeMap::new(),
             progress: BTreeMap::new(),
             services: Services::default(),
-            held: Vec::new(),
-            next_survey: Some(Duration::ZERO),
+            surveys: Surveys::new(),
         }
     }
 
@@ -139,9 +144,7 @@ impl Machine {
             Input::Signalled(name, result) => {
                 self.unsaved |= self.services.finish(&name, result, &mut self.ledger.stopped, now);
             }
-            Input::Surveyed(held) => {
-                (self.held, self.next_survey) = (held, Some(now + SURVEY_EVERY))
-            }
+            Input::Surveyed(survey) => self.surveys.finish(survey, now),
         }
     }
 
@@ -158,6 +161,10 @@ impl Machine {
         let Some((entry, progress)) = entry.zip(self.progress.get_mut(id)) else { return };
         (progress.step, progress.due) = (None, Some(now));
         let (next, want) = (decide(&mut progress.procedure, entry, ended.step), entry.want);
+        let subject = match &next {
+            Some(Next::Say(outcome)) => survey::subject(entry, outcome),
+            _ => None,
+        };
         let cleaned = progress.procedure.cleaning().cloned();
         let cleaned = cleaned.map(|outcome| Answer { generation: ended.generation, outcome });
         if self.ledger.cleaned.get(id) != cleaned.as_ref() {
@@ -167,7 +174,16 @@ impl Machine {
         }
         let outcome = match next {
             None => return,
-            Some(Next::Do(step)) => return progress.step = Some(step),
+            Some(Next::Do(step)) => {
+                // Whatever it was, it is no longer what the last survey saw.
+                if step != Step::Mount(MountStep::Verify) {
+                    self.surveys.set_ready(id, None, now);
+                }
+                if let Some(outcome) = progress.procedure.meanwhile(want, step) {
+                    progress.outcome = Some(outcome);
+                }
+                return progress.step = Some(step);
+            }
             Some(Next::Quiet(service)) => {
                 self.services.ask_for_quiet(id, &service, now);
                 HostOutcome::Waiting(format!("service {service} to stop"))
@@ -178,6 +194,7 @@ impl Machine {
         if !matches!(outcome, HostOutcome::Waiting(_) | HostOutcome::Drained) {
             self.services.end_quiet(id);
         }
+        self.surveys.set_ready(id, subject, now);
         (progress.outcome, progress.due) = (Some(outcome), pause.map(|pause| now + pause));
     }
 
@@ -185,6 +202,7 @@ impl Machine {
     pub fn actions(&mut self, now: Duration) -> Vec<Action> {
         let mut actions = self.follow_entries(now);
         self.notice_delays(now);
+        self.hold_back(now);
         let due: Vec<_> =
             self.work().filter(|(_, at)| *at <= now).map(|(it, _)| it.clone()).collect();
         for entry in due {
@@ -202,7 +220,7 @@ impl Machine {
             self.unsaved |= self.ledger.stopped.insert(name.clone());
             actions.push(Action::Signal(name, signal));
         }
-        actions.extend(self.next_survey.take_if(|at| *at <= now).map(|_| Action::Survey));
+        actions.extend(self.surveys.begin(now));
         if std::mem::take(&mut self.unsaved) {
             actions.insert(0, Action::Save(self.ledger.clone()));
         }
@@ -226,7 +244,8 @@ impl Machine {
                 None => {
                     let cleaned = self.ledger.cleaned.get(id).map(|done| done.outcome.clone());
                     let (generation, procedure) =
-                        (entry.generation, Procedure::new(self.patience, cleaned));
+                        (entry.generation, Procedure::new(entry, self.patience, cleaned));
+                    self.surveys.set_ready(id, None, now);
                     let fresh = Progress {
                         generation,
                         procedure,
@@ -238,7 +257,10 @@ impl Machine {
                 }
             }
         }
-        gone.iter().for_each(|id| self.services.end_quiet(id));
+        for id in &gone {
+            self.services.end_quiet(id);
+            self.surveys.set_ready(id, None, now);
+        }
         gone.into_iter().map(Action::Forget).collect()
     }
 
@@ -254,9 +276,41 @@ impl Machine {
                 let deadline = running.since + self.patience;
                 running.alarm = Some(deadline).filter(|deadline| now < *deadline);
                 let overdue = running.alarm.is_none().then_some(self.patience);
-                progress.outcome = Some(device::delayed(entry.want, running.step, overdue));
+                progress.outcome =
+                    (procedure::delayed(entry, running.step, overdue)).or(progress.outcome.take());
             }
         }
+    }
+
+    /// An entry that may not run has nothing of its own to say, and must look again when it may.
+    fn hold_back(&mut self, now: Duration) {
+        let held = entries(&self.ledger).filter(|it| !self.is_next(it));
+        let held: Vec<_> = held.map(|entry| (entry.id.clone(), self.obstacle(entry))).collect();
+        for (id, obstacle) in held {
+            if let Some(progress) = self.progress.get_mut(&id) {
+                (progress.step, progress.outcome) = (None, obstacle);
+                self.surveys.set_ready(&id, None, now);
+            }
+        }
+    }
+
+    /// A drive is as busy as the mount on it, so that force can take it all the same.
+    fn obstacle(&self, entry: &HostEntry) -> Option<HostOutcome> {
+        self.dependants(entry).filter(|_| entry.want != HostWant::Use).find_map(|other| {
+            let is_obstacle = |outcome: &&HostOutcome| {
+                use HostOutcome::{Busy, Failed, Stuck, Waiting};
+                matches!(outcome, Busy(_) | Failed(_) | Stuck(_) | Waiting(_))
+            };
+            self.outcome(&other.id).filter(is_obstacle).cloned()
+        })
+    }
+
+    fn outcome(&self, id: &EntryId) -> Option<&HostOutcome> {
+        self.progress.get(id)?.outcome.as_ref()
+    }
+
+    fn dependants<'a>(&'a self, entry: &'a HostEntry) -> impl Iterator<Item = &'a HostEntry> {
+        entries(&self.ledger).filter(|other| other.needs.contains(&entry.id))
     }
 
     /// When `actions` will have something more to do, if no input comes first.
@@ -264,7 +318,7 @@ impl Machine {
         let alarms = entries(&self.ledger).filter_map(|it| self.running.get(&it.id)?.alarm);
         (self.work().map(|(_, at)| at).chain(alarms))
             .chain(self.services.next_wake())
-            .chain(self.next_survey)
+            .chain(self.surveys.next_wake())
             .min()
     }
 
@@ -277,20 +331,28 @@ impl Machine {
 
     /// Entries come up in order and go down in reverse.
     fn is_next(&self, entry: &HostEntry) -> bool {
-        let outcome = |id| self.progress.get(id)?.outcome.as_ref();
+        let outcome = |id| self.outcome(id);
         match entry.want {
             HostWant::Use => {
                 entry.needs.iter().all(|id| matches!(outcome(id), Some(HostOutcome::Ready(_))))
             }
-            _ => (entries(&self.ledger).filter(|other| other.needs.contains(&entry.id)))
+            _ => (self.dependants(entry))
                 .all(|other| matches!(outcome(&other.id), Some(HostOutcome::Released(_)))),
         }
     }
 
+    /// To be sent before the report.
+    pub fn survey(&self) -> Option<&Arc<machine::Machine>> {
+        self.surveys.machine()
+    }
+
     pub fn report(&self) -> HostReport {
-        let mut report = HostReport { strays: self.held.clone(), ..HostReport::default() };
-        for HostEntry { id, item: HostItem::Device(item), .. } in entries(&self.ledger) {
-            report.strays.retain(|(slot, _)| item.slot != Some(*slot));
+        let (strays, surveyed) = (self.surveys.held().to_vec(), self.surveys.covered().clone());
+        let mut report = HostReport { strays, surveyed, ..HostReport::default() };
+        for HostEntry { id, item, .. } in entries(&self.ledger) {
+            if let HostItem::Device(item) = item {
+                report.strays.retain(|(slot, _)| item.slot != Some(*slot));
+            }
             let Some(Progress { generation, outcome, procedure, .. }) = self.progress.get(id)
             else {
                 continue;

@@ -4,6 +4,8 @@
 use laneyard_api::Bar;
 use laneyard_api::agent::Attachment;
 
+use super::{MountStep, Stack};
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Sight {
     /// It cannot be told whether the device is there, which is never taken for its absence.
@@ -12,6 +14,8 @@ pub enum Sight {
     Working,
     Absent,
     Present(Box<Presence>),
+    /// The answer for a mount's entry.
+    Stack(Box<Stack>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -75,6 +79,7 @@ pub enum Step {
     Remove,
     /// Run the `after_release` hook.
     Retract,
+    Mount(MountStep),
 }
 
 /// On success, how it was done, if there is anything to say.
@@ -103,6 +108,7 @@ impl Step {
             Self::Reset => "it to be reset",
             Self::Remove => "the kernel to remove it",
             Self::Retract => "the after_release hook",
+            Self::Mount(step) => step.awaited(),
         }
     }
 }

@@ -1,16 +1,19 @@
 //! What the REST API sends and takes. Doc comments here become the OpenAPI descriptions.
 
+mod storage;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+pub use self::storage::{Contents, Mount, Path, PathKind, Verified, Volume, VolumeState};
 use crate::agent::AgentKind;
 use crate::document::distinct;
 use crate::limits::DEVICES_PER_HOST;
 use crate::{
     Adapter, ByteSize, ChassisName, Code, CompositionId, CompositionName, DeviceId, DeviceRef,
     FabricName, Finding, HostName, HotplugPort, Kind, Labels, Link, Open, PciId, Period, Port,
-    Problem, Reason, Spec, Switch, SwitchName, TenantName, TokenName,
+    Problem, Reason, Spec, Switch, SwitchName, TenantName, TokenName, VolumeName,
 };
 
 /// Part of a list, in a stable order.
@@ -57,6 +60,8 @@ pub struct Device {
     /// Its owner. A user sees only their own tenant's.
     pub tenant: Option<TenantName>,
     pub composition: Option<CompositionName>,
+    /// The volume that it is a drive of, whether that is composed or idle.
+    pub volume: Option<VolumeName>,
     pub pci_id: PciId,
     /// Null until the switch or a host has read it.
     pub serial: Option<String>,
@@ -251,12 +256,17 @@ pub struct Composition {
     pub claims: Vec<Claim>,
     /// The drives that it is giving up, and which will be erased.
     pub erases: Vec<DeviceId>,
-    /// Empty: this version mounts nothing.
-    #[schema(value_type = Vec<Object>)]
-    pub mounts: Vec<serde_json::Value>,
-    /// Empty: this version judges no paths.
-    #[schema(value_type = Vec<Object>)]
-    pub paths: Vec<serde_json::Value>,
+    pub mounts: Vec<Mount>,
+    /// From each GPU to its host's mounts, NICs and other GPUs. At most 4,096, mounts first.
+    pub paths: Vec<Path>,
+}
+
+impl Composition {
+    /// Whether it has a device or a mount on a host, be it one that is leaving.
+    pub fn is_on(&self, host: &HostName) -> bool {
+        self.claims.iter().any(|it| it.host == *host)
+            || self.mounts.iter().any(|it| it.host == *host)
+    }
 }
 
 keywords! {

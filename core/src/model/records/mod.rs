@@ -1,6 +1,8 @@
 //! What the director stores. These types, as JSON, are the database's format: a new field needs a
 //! default, and no field may change its meaning.
 
+mod storage;
+
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
@@ -14,6 +16,8 @@ use laneyard_api::{
     TermId, TokenName,
 };
 use serde::{Deserialize, Serialize};
+
+pub use self::storage::{Aim, Array, Backing, Mount, Volume, VolumeKey};
 
 macro_rules! record {
     ($($kind:ident),+) => {
@@ -32,7 +36,20 @@ macro_rules! record {
     };
 }
 
-record!(Term, Tenant, Token, Agent, Fabric, Host, Device, Composition, Allocation, Claim);
+record!(
+    Term,
+    Tenant,
+    Token,
+    Agent,
+    Fabric,
+    Host,
+    Device,
+    Composition,
+    Allocation,
+    Claim,
+    Volume,
+    Mount
+);
 
 /// One director's time in charge. It owns the generations from `first` up to the next term's.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -137,6 +154,8 @@ pub struct Device {
     pub failed_on: Option<HostName>,
     pub maintenance: Option<String>,
     pub dirt: Option<Dirt>,
+    /// While it has one, it is lent only with that volume, and nothing cleans it.
+    pub volume: Option<VolumeKey>,
 }
 
 impl Device {

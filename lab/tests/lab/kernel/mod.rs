@@ -1,11 +1,13 @@
 //! Two real kernels as hosts, QEMU as the fabric, and only the CLI to drive them.
 
+mod storage;
+
 use std::time::Instant;
 
 use laneyard_lab::{Process, Site, column, eventually};
 use serde_json::Value;
 
-use crate::guest::{DRIVE, Guest, HotPlug, STAND_IN, build_initramfs};
+use crate::guest::{DRIVE, Guest, HotPlug, Iommu, STAND_IN, build_initramfs};
 
 const DRIVE_BYTES: usize = 64 << 20;
 
@@ -52,8 +54,10 @@ fn await_agents(site: &Site) {
 /// Two guests, and the fabric agent. The drive comes with someone's data on it.
 fn start_lab(site: &Site) -> (Guest, Guest, Process) {
     build_initramfs(site);
-    let (mut first, mut second) =
-        (Guest::boot(site, "h1", HotPlug::Acpi), Guest::boot(site, "h2", HotPlug::Native));
+    let (mut first, mut second) = (
+        Guest::boot(site, "h1", HotPlug::Acpi, Iommu::Absent),
+        Guest::boot(site, "h2", HotPlug::Native, Iommu::Absent),
+    );
     site.write("drive.img", vec![b'x'; DRIVE_BYTES]);
     let qemu = format!(
         "qemu:
@@ -70,8 +74,10 @@ fn start_lab(site: &Site) -> (Guest, Guest, Process) {
     site.configure("fabric", "lab", &qemu);
     let fabric_agent = site.start_agent("fabric", "lab");
     timed("boot and enrol two guests", || {
-        first.join(site);
-        second.join(site);
+        for guest in [&mut first, &mut second] {
+            guest.enrol(site);
+            guest.start_agent();
+        }
         await_agents(site);
     });
     (first, second, fabric_agent)

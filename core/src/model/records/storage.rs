@@ -1,0 +1,110 @@
+//! Volumes and mounts, as they are stored.
+
+use std::fmt;
+
+use jiff::Timestamp;
+use laneyard_api::agent::{Cufile, Format, Trial};
+use laneyard_api::rest::{Phase, Verified};
+use laneyard_api::{
+    DeviceId, Generation, HostName, MountPoint, Raid, StorageRequest, TenantName, Uuid, VolumeName,
+    VolumeSpec,
+};
+use serde::{Deserialize, Serialize};
+
+use super::CompositionKey;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct VolumeKey {
+    pub tenant: TenantName,
+    pub name: VolumeName,
+}
+
+impl fmt::Display for VolumeKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "volume {}", self.name)
+    }
+}
+
+/// Each of its drives names it too, and no drive that names a volume is ever cleaned.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Volume {
+    pub key: VolumeKey,
+    pub spec: VolumeSpec,
+    pub array: Array,
+    pub etag: String,
+    pub created_at: Timestamp,
+    pub created_by: String,
+}
+
+/// Some drives, and the one file system on them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Array {
+    pub drives: Vec<DeviceId>,
+    /// None for an import that no host has looked at yet.
+    pub format: Option<Format>,
+    /// Once it has been ready it may hold data, and is never formatted again.
+    pub is_made: bool,
+    /// The drive that its mirror has gone on without. What that holds is out of date for good.
+    pub lost: Option<DeviceId>,
+}
+
+impl Array {
+    pub(crate) fn is_mirror(&self) -> bool {
+        matches!(self.format.and_then(|it| it.raid), Some(Raid::Raid1 | Raid::Raid10))
+    }
+}
+
+/// A file system that one host of a composition has, or is to have.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Mount {
+    pub id: Uuid,
+    pub owner: CompositionKey,
+    pub host: HostName,
+    /// The entry's own or, with `layout: separate`, a folder in it.
+    pub point: MountPoint,
+    pub request: StorageRequest,
+    pub backing: Backing,
+    pub aim: Aim,
+    /// In `binding` the host has not been told of it, because another mount is in its way.
+    pub phase: Phase,
+    /// When the host agent's entry last changed. Answers to earlier ones do not count.
+    pub generation: Generation,
+    pub cufile: Option<Cufile>,
+    pub fault: Option<String>,
+    /// Why it has no direct path from some GPU, though its entry requires one.
+    pub detour: Option<String>,
+    pub is_forced: bool,
+    pub device_path: Option<String>,
+    /// What the host calls this one mounting of it. Measurements hold only for that.
+    pub instance: Option<u64>,
+    pub trial: Option<Trial>,
+    /// By the GPU that it was read with, if any.
+    pub verified: Vec<(Option<DeviceId>, Verified)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Backing {
+    Scratch(Array),
+    Volume(VolumeKey),
+}
+
+/// What a mount's owner wants of it, as a `Goal` is of an allocation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Aim {
+    Add,
+    Keep,
+    Retire,
+    Release,
+}
+
+impl Mount {
+    pub(crate) fn is_leaving(&self) -> bool {
+        matches!(self.aim, Aim::Retire | Aim::Release)
+    }
+
+    pub(crate) fn is_well(&self) -> bool {
+        self.phase == Phase::Ready && self.fault.is_none() && self.detour.is_none()
+    }
+}
