@@ -133,7 +133,9 @@ async fn carry_out(backend: Arc<impl Backend>, action: Action) -> Option<Input> 
             }
             Input::Signalled(service, result)
         }
-        Action::Survey(devices, mounts) => Input::Surveyed(backend.survey(devices, mounts).await),
+        Action::Survey(devices, mounts) => {
+            Input::Surveyed(backend.survey(devices, mounts).await.into())
+        }
         Action::Save(_) | Action::Forget(_) => return None,
     })
 }

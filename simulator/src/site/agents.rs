@@ -298,7 +298,7 @@ impl Site {
                 self.hardware.signal(&name, *signal);
                 host::Input::Signalled(service.clone(), Ok(()))
             }
-            host::Action::Survey(..) => host::Input::Surveyed(self.hardware.survey(&name)),
+            host::Action::Survey(..) => host::Input::Surveyed(self.hardware.survey(&name).into()),
             host::Action::Save(_) | host::Action::Forget(_) => return,
         };
         self.queue.extend((!is_orphan).then_some(Pending::Host(agent, input)));

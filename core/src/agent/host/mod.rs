@@ -51,7 +51,7 @@ pub enum Input {
     Seen(EntryId, Sight),
     Done(EntryId, StepResult),
     Signalled(String, Result<(), String>),
-    Surveyed(Survey),
+    Surveyed(Box<Survey>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -144,7 +144,7 @@ impl Machine {
             Input::Signalled(name, result) => {
                 self.unsaved |= self.services.finish(&name, result, &mut self.ledger.stopped, now);
             }
-            Input::Surveyed(survey) => self.surveys.finish(survey, now),
+            Input::Surveyed(survey) => self.surveys.finish(*survey, now),
         }
     }
 

@@ -32,8 +32,12 @@ pub(super) struct Procedure {
     waiting_since: Option<Duration>,
 }
 
-fn fail(why: String) -> Result<MountStep, HostOutcome> {
-    Err(HostOutcome::Failed(why))
+fn fail(why: String) -> Next {
+    Next::Say(HostOutcome::Failed(why))
+}
+
+fn take(step: MountStep) -> Next {
+    Next::Do(Step::Mount(step))
 }
 
 impl Procedure {
@@ -52,29 +56,30 @@ impl Procedure {
             Sight::Stack(stack) if self.is_wanted => self.bring_up(item, *stack),
             Sight::Stack(stack) => take_down(item, &stack),
             Sight::Unknown(why) => fail(why),
-            Sight::Working | Sight::Absent | Sight::Present(_) => Err(HostOutcome::Waiting(
+            Sight::Working | Sight::Absent | Sight::Present(_) => Next::Say(HostOutcome::Waiting(
                 "a step that the agent began before its restart".to_owned(),
             )),
         };
         // A step that has changed nothing is not repeated without a pause.
         match (self.last_step.take(), next) {
-            (Some(last), Ok(step)) if step == last && step != MountStep::Verify => {
+            (Some(last), Next::Do(Step::Mount(step)))
+                if step == last && step != MountStep::Verify =>
+            {
                 Next::Say(HostOutcome::Waiting(step.awaited().to_owned()))
             }
-            (_, Ok(step)) => Next::Do(Step::Mount(step)),
-            (_, Err(outcome)) => Next::Say(outcome),
+            (_, next) => next,
         }
     }
 
-    fn bring_up(&mut self, item: &MountItem, stack: Stack) -> Result<MountStep, HostOutcome> {
+    fn bring_up(&mut self, item: &MountItem, stack: Stack) -> Next {
         let mounted = match (stack.point, stack.users.first()) {
             (Point::Mounted(mounted), _) => mounted,
             (Point::Unusable(why), _) => return fail(why),
-            (Point::Stale, None) => return Ok(MountStep::Unmount),
+            (Point::Stale, None) => return take(MountStep::Unmount),
             (Point::Stale, Some(user)) => {
                 return fail(format!("its drives went away while it was mounted, and {user}"));
             }
-            (Point::Free, _) if stack.array == Array::Broken => return Ok(MountStep::Stop),
+            (Point::Free, _) if stack.array == Array::Broken => return take(MountStep::Stop),
             (Point::Free, _) => return build(item, stack.array, stack.content),
         };
         if item.format.is_some_and(|format| format.uuid != mounted.format.uuid) {
@@ -83,11 +88,11 @@ impl Procedure {
         self.mounted = Some(mounted.instance);
         let measured = mounted.measured.as_ref().map(|it| it.asked);
         if self.tuned != self.mounted {
-            Ok(MountStep::Tune)
+            take(MountStep::Tune)
         } else if item.verify.as_ref().is_some_and(|trial| Some(trial.asked) != measured) {
-            Ok(MountStep::Verify)
+            take(MountStep::Verify)
         } else {
-            Err(HostOutcome::Mounted(mounted))
+            Next::Say(HostOutcome::Mounted(mounted))
         }
     }
 
@@ -138,7 +143,7 @@ impl Procedure {
 }
 
 /// The next step towards something to mount.
-fn build(item: &MountItem, array: Array, content: Content) -> Result<MountStep, HostOutcome> {
+fn build(item: &MountItem, array: Array, content: Content) -> Next {
     let new = item.format.filter(|_| item.may_make);
     let is_new = |uuid: Uuid| new.is_some_and(|format| format.uuid == uuid);
     let is_unused = match content {
@@ -146,16 +151,16 @@ fn build(item: &MountItem, array: Array, content: Content) -> Result<MountStep, 
         _ => content == Content::Blank,
     };
     let found = match (content, array) {
-        (Content::Unread(what), _) => return Err(HostOutcome::Waiting(what)),
+        (Content::Unread(what), _) => return Next::Say(HostOutcome::Waiting(what)),
         (Content::Filesystem(found), _) if item.format.is_none_or(|it| it.uuid == found.uuid) => {
-            return Ok(MountStep::Mount);
+            return take(MountStep::Mount);
         }
         (Content::Members(uuid), _) if new.is_none() || is_new(uuid) => {
-            return Ok(MountStep::Assemble);
+            return take(MountStep::Assemble);
         }
-        (_, Array::Running(uuid)) if is_unused && is_new(uuid) => return Ok(MountStep::Format),
+        (_, Array::Running(uuid)) if is_unused && is_new(uuid) => return take(MountStep::Format),
         (_, Array::None) if is_unused && let Some(format) = new => {
-            return Ok(if format.raid.is_some() { MountStep::Create } else { MountStep::Format });
+            return take(if format.raid.is_some() { MountStep::Create } else { MountStep::Format });
         }
         (Content::Filesystem(found), _) => format!("another file system, {}", found.uuid),
         (Content::Other(what), _) => what,
@@ -167,15 +172,15 @@ fn build(item: &MountItem, array: Array, content: Content) -> Result<MountStep, 
     fail(format!("its drives hold {found}{}; nothing was formatted", expected.unwrap_or_default()))
 }
 
-fn take_down(item: &MountItem, stack: &Stack) -> Result<MountStep, HostOutcome> {
+fn take_down(item: &MountItem, stack: &Stack) -> Next {
     match (&stack.point, stack.users.first()) {
         (Point::Mounted(_) | Point::Stale, Some(user)) => {
-            Err(HostOutcome::Busy(format!("{} is in use: {user}", item.point)))
+            Next::Say(HostOutcome::Busy(format!("{} is in use: {user}", item.point)))
         }
-        (Point::Mounted(_) | Point::Stale, None) => Ok(MountStep::Unmount),
-        _ if stack.array != Array::None => Ok(MountStep::Stop),
-        _ if stack.has_leftovers => Ok(MountStep::Tidy),
-        _ => Err(HostOutcome::Released(None)),
+        (Point::Mounted(_) | Point::Stale, None) => take(MountStep::Unmount),
+        _ if stack.array != Array::None => take(MountStep::Stop),
+        _ if stack.has_leftovers => take(MountStep::Tidy),
+        _ => Next::Say(HostOutcome::Released(None)),
     }
 }
 
