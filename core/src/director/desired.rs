@@ -10,7 +10,8 @@ use laneyard_api::rest::Phase;
 use crate::model::Model;
 use crate::model::records::{Claim, Mount};
 
-/// Nothing for an agent that is offline, fenced off or on a frozen fabric. `model` must have been stored.
+/// Nothing for an agent that is offline, fenced off or on a frozen fabric. `model` must have been
+/// stored.
 pub fn desired(model: &Model, agent: &AgentId) -> Option<DirectorMessage> {
     model.observed.sessions.get(agent).filter(|session| session.fenced.is_none())?;
     let stamp = Stamp { term: model.terms.get_max()?.1.id, generation: model.generation };

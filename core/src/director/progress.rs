@@ -1,5 +1,5 @@
-//! What its claims and mounts mean for a composition: when a change is past undoing, when it is rolled back,
-//! and what state to show.
+//! What its claims and mounts mean for a composition: when a change is past undoing, when it is
+//! rolled back, and what state to show.
 
 use std::collections::BTreeSet;
 

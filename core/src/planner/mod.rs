@@ -1,7 +1,8 @@
 //! Chooses hosts and devices for a spec. It leaves no choice to execution, and changes nothing.
 //!
 //! In order of importance: keep what the composition holds, stay in one chassis and under one
-//! switch, put what must cross between switches on the least used links, and take from the smallest hole that fits, so that large holes stay whole.
+//! switch, put what must cross between switches on the least used links, and take from the
+//! smallest hole that fits, so that large holes stay whole.
 
 mod basket;
 mod nearest;
