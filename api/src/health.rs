@@ -36,6 +36,7 @@ keywords! {
         Frozen = "frozen",
         MirrorDegraded = "mirror_degraded",
         SharedLink = "shared_link",
+        DeviceFault = "device_fault",
         SlowLink = "slow_link",
         TreeUnknown = "tree_unknown",
         AcsRedirect = "acs_redirect",

@@ -356,6 +356,9 @@ impl fmt::Display for StorageRequest {
         if self.layout == Some(Layout::Separate) {
             f.write_str(" (separate)")?;
         }
+        if let Some(owner) = self.owner {
+            write!(f, " for {owner}")?;
+        }
         if self.gds == Gds::Require { f.write_str(" with GDS required") } else { Ok(()) }
     }
 }

@@ -63,10 +63,11 @@ fn bytes(text: &str, kilobyte: u128) -> Option<u64> {
 }
 
 fn write_bytes(f: &mut fmt::Formatter<'_>, bytes: u64, base: u64, units: [&str; 6]) -> fmt::Result {
-    let (scale, unit) = (std::iter::successors(Some(1), |scale| Some(scale * base)).zip(units))
-        .take_while(|(scale, _)| *scale <= bytes)
-        .last()
-        .unwrap_or((1, units[0]));
+    let (scale, unit) = (std::iter::successors(Some(1), |scale: &u64| scale.checked_mul(base))
+        .zip(units))
+    .take_while(|(scale, _)| *scale <= bytes)
+    .last()
+    .unwrap_or((1, units[0]));
     let amount = format!("{:.2}", bytes as f64 / scale as f64);
     write!(f, "{} {unit}", amount.trim_end_matches('0').trim_end_matches('.'))
 }
@@ -205,6 +206,7 @@ mod tests {
         for text in ["20", "200Gb/s", "200Gbps", "200Gbit/s", "0GB/s"] {
             assert!(text.parse::<Throughput>().is_err(), "{text}");
         }
+        assert_eq!(Capacity(u64::MAX).to_string(), "18446.74 PB");
         assert_eq!(Throughput(57_600_000_000).to_string(), "57.6 GB/s");
     }
 

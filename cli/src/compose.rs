@@ -143,16 +143,38 @@ pub(crate) async fn resize(
     }
     spec["devices"] = devices.into();
     let mut storage = spec["storage"].as_array().cloned().unwrap_or_default();
-    let point = |entry: &Value| entry["mount"].as_str()?.parse::<MountPoint>().ok();
+    let mut take =
+        |path: Option<MountPoint>| storage.extract_if(.., |old| point(old) == path).last();
     for path in unmount {
-        if storage.extract_if(.., |entry| point(entry).as_ref() == Some(&path)).count() == 0 {
-            note(format!("{name} has no mount at {path}."));
-        }
+        ensure!(take(Some(path.clone())).is_some(), "{name} has no mount at {path}");
     }
-    storage.retain(|old| amounts.storage.iter().all(|new| point(new) != point(old)));
-    spec["storage"] = [storage, amounts.storage].concat().into();
+    let changed: Vec<_> =
+        amounts.storage.into_iter().map(|new| amend(take(point(&new)), new)).collect();
+    spec["storage"] = [storage, changed].concat().into();
     let put = put(cx, name.as_str()).if_match(&etag).flag("allow_erase", allow_erase);
     change(cx, put.json(&spec), &how).await.map_err(without_line)
+}
+
+fn point(entry: &Value) -> Option<MountPoint> {
+    entry["mount"].as_str()?.parse().ok()
+}
+
+/// A storage entry with some keys changed. It keeps the others, unless they would contradict those.
+fn amend(old: Option<Value>, new: Value) -> Value {
+    const AMOUNTS: [&str; 3] = ["drives", "size", "throughput"];
+    let (Some(Value::Object(mut entry)), Value::Object(changes)) = (old, new.clone()) else {
+        return new;
+    };
+    let is_scratch =
+        |key: &str| AMOUNTS.contains(&key) || ["model", "layout", "filesystem"].contains(&key);
+    let gives = |is_it: &dyn Fn(&str) -> bool| changes.keys().any(|key| is_it(key));
+    entry.retain(|key, _| match key.as_str() {
+        "volume" | "read_only" => !gives(&is_scratch),
+        key if AMOUNTS.contains(&key) && gives(&|key| AMOUNTS.contains(&key)) => false,
+        key => !(is_scratch(key) && changes.contains_key("volume")),
+    });
+    entry.extend(changes);
+    entry.into()
 }
 
 /// `verb` is `move`, `remove` or `adopt`.

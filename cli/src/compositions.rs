@@ -113,6 +113,10 @@ pub(crate) fn dry_run(composition: Composition) -> String {
         ]
     });
     let plan = table(["DEVICE", "MODEL", "HOST", "SWITCH", "CHANGE"], rows);
+    let loss = match &composition.erases[..] {
+        [] => String::new(),
+        drives => format!("This erases {}.", list(drives)),
+    };
     let mounts = composition.mounts.iter().map(|it| {
         let change = match (it.leaving, &it.volume) {
             (true, Some(_)) => "unmount, and keep its data",
@@ -125,14 +129,15 @@ pub(crate) fn dry_run(composition: Composition) -> String {
         [
             it.mount.to_string(),
             it.host.to_string(),
+            maybe(it.volume.as_ref()),
             format,
             size,
             list(&it.drives),
             change.to_owned(),
         ]
     });
-    let mounts = table(["MOUNT", "HOST", "FORMAT", "SIZE", "DRIVES", "CHANGE"], mounts);
-    sections([plan, mounts, paths::predictions(&composition, false), DRY_RUN.to_owned()])
+    let mounts = table(["MOUNT", "HOST", "VOLUME", "FORMAT", "SIZE", "DRIVES", "CHANGE"], mounts);
+    sections([plan, mounts, paths::predictions(&composition, false), loss, DRY_RUN.to_owned()])
 }
 
 fn in_full(it: Composition) -> String {

@@ -31,8 +31,10 @@ fn variables(it: &Composition, host: &HostName) -> Vec<(&'static str, String)> {
     let of_kind = |kind| it.claims.iter().filter(is_usable).filter(move |claim| claim.kind == kind);
     let mounts =
         it.mounts.iter().filter(|it| it.host == *host && !it.leaving && it.phase.is(Phase::Ready));
-    let is_raw =
-        |claim: &&Claim| it.mounts.iter().all(|mount| !mount.drives.contains(&claim.device));
+    let is_raw = |claim: &&Claim| {
+        claim.volume.is_none()
+            && it.mounts.iter().all(|mount| !mount.drives.contains(&claim.device))
+    };
     // Indices shift as GPUs come and go, so only UUIDs will do.
     let uuids = of_kind(Kind::Gpu).filter_map(|gpu| gpu.uuid.clone());
     let addresses =

@@ -11,6 +11,7 @@ use crate::volumes;
 
 /// More names than this give way to their count.
 const NAMES: usize = 4;
+const FIXES: usize = 3;
 
 pub(crate) fn mounts(composition: &Composition) -> String {
     let header = ["MOUNT", "HOST", "VOLUME", "FORMAT", "SIZE", "DRIVES", "PHASE", "WAITING FOR"];
@@ -108,13 +109,24 @@ pub(crate) fn advice<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> Str
         laneyard_api::Severity::ALL.iter().position(|it| kind[0].severity.is(*it))
     });
     let lines = kinds.into_iter().map(|kind| {
-        let Finding { severity, detail, fix, needs_reboot, .. } = kind[0];
+        let Finding { severity, detail, needs_reboot, .. } = kind[0];
         let more = match kind.iter().map(|it| &it.detail).collect::<BTreeSet<_>>().len() {
             1 => String::new(),
             count => format!(" (and {} more like it)", count - 1),
         };
         let reboot = if *needs_reboot { " (needs a reboot)" } else { "" };
-        format!("{severity}: {detail}{more}\n  fix{reboot}: {fix}")
+        // Half of them would cost a reboot and leave paths as they were.
+        let fixes: BTreeSet<_> =
+            kind.iter().map(|it| format!("\n  fix{reboot}: {}", it.fix)).collect();
+        let rest = if fixes.len() > FIXES {
+            "\n  and more; `laneyard doctor` on the host joins them"
+        } else {
+            ""
+        };
+        format!(
+            "{severity}: {detail}{more}{}{rest}",
+            fixes.into_iter().take(FIXES).collect::<String>()
+        )
     });
     lines.collect::<Vec<_>>().join("\n")
 }

@@ -149,7 +149,11 @@ impl View {
     fn update(&mut self, composition: &Composition) {
         let (Composition { name, state, .. }, parts) = (composition, parts(composition));
         let is_ready = |part: &&Part| part.phase.is(Phase::Ready);
-        self.holding = parts.iter().find(|part| part.waiting_for.is_some()).map(line);
+        self.holding = parts
+            .iter()
+            .filter(|it| it.waiting_for.is_some())
+            .min_by_key(|it| !it.leaving)
+            .map(line);
         if let Some(bar) = &self.live {
             let mut shown: Vec<_> = parts.iter().collect();
             if shown.len() > LIVE_ROWS {
@@ -173,6 +177,10 @@ impl View {
             bar.set_prefix(format!("{name} is {state}: {counts}"));
             bar.set_message(table(["PART", "HOST", "PHASE", "WAITING FOR"], rows));
         } else if !self.is_quiet {
+            // What was ready all along is no news.
+            if self.told.is_empty() {
+                self.told.extend(parts.iter().filter(|it| it.waiting_for.is_none()).map(line));
+            }
             let lines: Vec<_> = parts.iter().map(line).collect();
             lines.iter().filter(|line| !self.told.contains(*line)).for_each(note);
             self.told = lines.into_iter().collect();

@@ -1,7 +1,7 @@
 //! The commands under `volumes`.
 
 use anyhow::{Context as _, Result, bail, ensure};
-use laneyard_api::rest::{Composition, Contents, Volume};
+use laneyard_api::rest::{Composition, Contents, Device, DeviceState, Volume};
 use laneyard_api::{Capacity, Code, CompositionName, VolumeName, list};
 use laneyard_client::{Error, Method};
 use serde_json::{Value, json};
@@ -79,6 +79,7 @@ fn in_full(it: Volume) -> String {
             uuid.or(it.contents.filesystem.as_ref().map(|_| unmade.to_owned())).unwrap_or_default(),
         ),
         ("Drives", format!("{} on fabric {}", list(&it.drives), it.fabric)),
+        ("Also holds", list(&it.other_drives)),
         ("Composition", maybe(it.composition.as_ref())),
         ("Mount", place(&it)),
         ("Labels", it.labels.to_string()),
@@ -155,13 +156,24 @@ async fn transfer(
         let now = cx.client.get(&["compositions", source.name.as_str()]).send().await?.json;
         let has_gone =
             |it: &Composition| it.claims.iter().all(|it| !volume.drives.contains(&it.device));
-        let again =
-            || format!("{name} is still leaving {}; repeat this to finish the move", source.name);
+        let again = || format!("{name} is still leaving {}. {}", source.name, finish(to, &entry));
         progress::follow(cx, now, waiting.timeout, has_gone).await.with_context(again)?;
     }
     let request = with_it(&compose::get(cx, to).await?);
     let moved = compose::change(cx, request, &How { dry_run: false, waiting }).await;
-    moved.map_err(without_line).with_context(|| format!("{name} has its data, but is not in {to}"))
+    moved
+        .map_err(without_line)
+        .with_context(|| format!("{name} has its data, but is not in {to}. {}", finish(to, &entry)))
+}
+
+/// The entry is in neither spec by now, so this is all that is left of its settings.
+fn finish(to: &CompositionName, entry: &Value) -> String {
+    let pairs = entry.as_object().into_iter().flatten();
+    let pairs = pairs.map(|(key, value)| format!("{key}={}", value.to_string().trim_matches('"')));
+    format!(
+        "`laneyard resize {to} --storage {}` finishes the move",
+        pairs.collect::<Vec<_>>().join(",")
+    )
 }
 
 fn storage(composition: &Composition) -> Vec<Value> {
@@ -182,10 +194,11 @@ async fn delete(cx: &Context, name: &VolumeName, has_agreed: bool, how: &How) ->
     let request = || cx.client.request(Method::DELETE, &["volumes", name.as_str()]);
     let doomed = request().flag("dry_run", true).send().await?.json;
     // Deleting what is not there succeeds, but a mistyped name should not look like an erasure.
-    let Some(Volume { drives, etag, .. }) = decode(&doomed)? else {
+    let Some(Volume { drives, other_drives, etag, .. }) = decode(&doomed)? else {
         cx.out.say(format!("Nothing to do: there is no volume `{name}`."));
         return Ok(());
     };
+    let drives = [drives, other_drives].concat();
     let loss = format!("Everything in {name}, on {}, will be lost for good.", list(&drives));
     if how.dry_run {
         return cx.out.show(&doomed, |_: Value| format!("{loss} {DRY_RUN}"));
@@ -198,15 +211,19 @@ async fn delete(cx: &Context, name: &VolumeName, has_agreed: bool, how: &How) ->
     }
     let mut unerased = Vec::new();
     for id in drives {
-        let drive = upkeep::await_cleaning(cx, id, how.waiting.timeout).await?;
-        let drive: laneyard_api::rest::Device = decode(&drive)?;
+        let mut drive: Device =
+            decode(&cx.client.get(&["devices", &id.to_string()]).send().await?.json)?;
+        // One that has gone may never come back.
+        if drive.state.is(DeviceState::Dirty) {
+            drive = decode(&upkeep::await_cleaning(cx, id, how.waiting.timeout).await?)?;
+        }
         if drive.needs_cleaning && drive.composition.is_none() && drive.volume.is_none() {
             note(format!("{id} is {}: {}.", drive.state, maybe(drive.reason)));
             unerased.push(id);
         }
     }
     if !unerased.is_empty() {
-        bail!("{name} is deleted, but {} could not be erased", list(unerased));
+        bail!("{name} is deleted, but its data is still on {}", list(unerased));
     }
     cx.out.say(format!("{name} is deleted, and its drives are erased."));
     Ok(())

@@ -300,6 +300,8 @@ pub struct Claim {
     pub reached: Option<Open<Milestone>>,
     /// It is `ready` on the switch's word alone, because the host runs no agent.
     pub unconfirmed: bool,
+    /// The volume that it is a drive of.
+    pub volume: Option<VolumeName>,
     /// It waits for its host to be switched off.
     pub needs_power_off: bool,
     /// When it entered this phase.

@@ -120,11 +120,14 @@ pub struct Volume {
     pub tenant: TenantName,
     #[schema(value_type = VolumeState)]
     pub state: Open<VolumeState>,
+    /// What is wrong with its drives.
     pub reason: Option<String>,
     #[schema(value_type = VolumeSpec)]
     pub spec: serde_json::Value,
     pub fabric: FabricName,
     pub drives: Vec<DeviceId>,
+    /// Reserved with it and erased with it: one that its mirror has lost, and any on the same ports.
+    pub other_drives: Vec<DeviceId>,
     #[serde(flatten)]
     #[schema(inline)]
     pub contents: Contents,

@@ -331,7 +331,7 @@ pub(crate) struct Amounts {
     ///
     /// Scratch takes drives=N, size=10TB, throughput=20GB/s, model=MODEL, layout=raid0|separate and
     /// filesystem=xfs|ext4. A volume takes read_only. Both take gds=require|prefer|off and
-    /// owner=UID:GID. In a resize, it replaces the entry for that path.
+    /// owner=UID:GID. In a resize, a path that is mounted keeps the keys that are not given.
     #[arg(long, value_name = "PATH[,KEY=VALUE]...", value_parser = storage::entry, group = "what")]
     pub(crate) storage: Vec<serde_json::Value>,
 }

@@ -53,6 +53,11 @@ fn this_machine(flags: &Doctor) -> Result<Reading> {
     ensure!(sys.is_dir(), "{} is not there; name a capture to read instead", sys.display());
     if let Some(path) = &flags.capture {
         let archive = laneyard_topology::write_capture(&files)?;
+        let name = path.display();
+        ensure!(
+            !path.exists(),
+            "{name} exists; choose another name. To read it: laneyard doctor {name}"
+        );
         fs::write(path, archive)
             .with_context(|| format!("{} cannot be written", path.display()))?;
         output::note(format!(

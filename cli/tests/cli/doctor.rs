@@ -66,6 +66,7 @@ fn json_lists_the_devices_and_a_path_from_each_gpu_to_each() {
 fn a_capture_gives_the_same_report_from_a_file_or_from_standard_input() {
     let site = site_with(Server::healthy().acs(GPU_PORT, 0x1d));
     let mut live = site.json("doctor --root host --capture saved.tar.gz");
+    assert!(site.refused("doctor --root host --capture saved.tar.gz").contains("exists"));
     live["formats"] = json!(["sysfs archive"]);
     assert_eq!(site.json("doctor saved.tar.gz"), live);
     assert_eq!(

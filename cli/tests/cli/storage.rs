@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use laneyard_lab::column;
+use laneyard_lab::{column, eventually};
 
 use crate::{site, start_demo};
 
@@ -31,7 +31,14 @@ fn gds_that_is_required_lands_under_one_switch_or_is_refused_with_the_fix() {
     assert!(!site.ok("compositions show a").contains("MEASURED"));
     assert!(site.ok("verify a").contains("unverified: this host is simulated"));
     assert!(site.ok("compositions show a").contains("MEASURED"));
-    assert!(site.refused("resize a --unmount /data").contains("would erase"));
+    let entry = site.json("resize a --storage /data,owner=7")["spec"]["storage"][0].take();
+    assert_eq!(
+        entry,
+        serde_json::json!({"mount": "/data", "drives": 2, "gds": "require", "owner": "7"})
+    );
+    assert!(site.ok("resize a --storage /data,size=1TB --dry-run").contains("This erases nvme-"));
+    assert!(site.refused("resize a --storage /data,size=1PB").contains("(drives for 1 PB)"));
+    assert!(site.refused("resize a --unmount /data").contains("and with that /data on 2 drives"));
     site.ok("resize a --unmount /data/ --allow-erase");
     assert!(site.refused("verify a").contains("no mount"));
 }
@@ -75,4 +82,17 @@ fn only_an_administrator_imports() {
     let as_user = format!("--token {}", token.as_str().unwrap());
     assert!(site.refused(&format!("volumes import old nvme-1 {as_user}")).contains("admin"));
     site.ok(&format!("volumes create mine {as_user}"));
+}
+
+#[test]
+fn a_mirrors_lost_drive_is_shown_kept_from_jobs_and_not_waited_for() {
+    let site = site();
+    let _demo = start_demo(&site, "--instant");
+    site.ok("volumes create m --device nvme-1,nvme-2 --redundancy mirror");
+    site.ok("compose a --host node-1 --storage /m,volume=m");
+    site.ok("demo fault pull nvme-2");
+    eventually("the loss to show", || site.ok("volumes").contains("without nvme-2").then_some(()));
+    assert_eq!(site.json("env a").get("LANEYARD_DRIVES"), None);
+    site.ok("decompose a");
+    assert!(site.refused("volumes delete m --yes").contains("its data is still on nvme-2"));
 }

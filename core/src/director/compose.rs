@@ -119,14 +119,20 @@ pub(super) fn guarding_data(
 ) -> Result<(), Problem> {
     let doomed: BTreeSet<_> = view::erases(tx, key).collect();
     change(tx)?;
-    match &view::erases(tx, key).filter(|id| !doomed.contains(id)).collect::<Vec<_>>()[..] {
-        drives @ [_, ..] if !allow_erase => Err(Code::WouldErase.because(format!(
-            "this would erase {}; allow that with --allow-erase or `allow_erase`, or first move or \
-             copy what is to be kept",
-            list(drives)
-        ))),
-        _ => Ok(()),
+    let drives: Vec<_> = view::erases(tx, key).filter(|id| !doomed.contains(id)).collect();
+    if allow_erase || drives.is_empty() {
+        return Ok(());
     }
+    let mounts = drives.iter().filter_map(|id| tx.mount_over(&tx.devices[id]));
+    let mounts = match list(mounts.map(|it| it.request.to_string()).collect::<BTreeSet<_>>()) {
+        none if none.is_empty() => none,
+        mounts => format!(", and with that {mounts}"),
+    };
+    Err(Code::WouldErase.because(format!(
+        "this would erase {}{mounts}; allow that with --allow-erase or `allow_erase`, or first move \
+         or copy what is to be kept",
+        list(drives)
+    )))
 }
 
 fn aim_at(tx: &mut Transaction, key: &CompositionKey, plan: &BTreeMap<DeviceId, &HostName>) {

@@ -97,7 +97,10 @@ fn refuse_if_mounted(model: &Model, id: DeviceId) -> Result<(), Problem> {
     let Some(mount) = model.mount_over(&model.devices[&id]) else { return Ok(()) };
     let how = match &mount.request.volume {
         Some(volume) => format!("`laneyard volumes move {volume}` moves them all"),
-        None => "scratch cannot move, but a volume can".to_owned(),
+        None => format!(
+            "`laneyard resize {} --unmount {}` gives it up",
+            mount.owner, mount.request.mount
+        ),
     };
     Err(Code::Conflict.because(format!(
         "{id} is under {} of {}, whose drives leave only together, with the mount; {how}",

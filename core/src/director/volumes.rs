@@ -8,8 +8,8 @@ use laneyard_api::{
     Code, DeviceId, Filesystem, Kind, Problem, Raid, Redundancy, Uuid, VolumeSpec, list,
 };
 
-use super::{cleaning, compose};
-use crate::model::records::{Array, Device, Dirt, Volume, VolumeKey};
+use super::{cleaning, compose, respec};
+use crate::model::records::{Array, CompositionKey, Device, Dirt, Goal, Volume, VolumeKey};
 use crate::model::{Model, Subject, Transaction};
 use crate::planner;
 
@@ -20,7 +20,7 @@ pub(super) fn put(tx: &mut Transaction, key: &VolumeKey, spec: VolumeSpec) -> Re
         return repeat(tx, existing, spec);
     }
     let drives =
-        if spec.ids.is_empty() { planner::drives_for(tx, &spec)? } else { named(tx, &spec)? };
+        if spec.ids.is_empty() { planner::drives_for(tx, &spec)? } else { named(tx, key, &spec)? };
     let raid = match (spec.redundancy, drives.len()) {
         (Redundancy::None, 1) => None,
         (Redundancy::None, _) => Some(Raid::Raid0),
@@ -52,7 +52,29 @@ pub(super) fn put(tx: &mut Transaction, key: &VolumeKey, spec: VolumeSpec) -> Re
             vouch_for(tx, id, key);
         }
     }
+    // A composition that had them raw keeps them until its next change, but no longer asks for them.
+    if let Some(user) = tx.user_of(key).cloned() {
+        compose::revise(tx, respec::to_holdings(tx, &tx.compositions[&user]));
+    }
     Ok(())
+}
+
+/// The single-host composition of the volume's tenant that has a drive raw, and for good.
+fn raw_user<'a>(model: &'a Model, key: &VolumeKey, drive: &Device) -> Option<&'a CompositionKey> {
+    let kept = model.allocation(drive.id).filter(|it| matches!(it.goal, Goal::Keep(_)))?;
+    let is_raw = drive.volume.is_none() && model.mount_over(drive).is_none();
+    (kept.composition().filter(|user| is_raw && user.tenant == key.tenant))
+        .filter(|user| respec::only_host(&model.compositions[*user]).is_ok())
+}
+
+fn refuse_if_foreign(model: &Model, drive: &Device) -> Result<(), Problem> {
+    if !cleaning::is_foreign(model, drive) {
+        return Ok(());
+    }
+    Err(Code::Conflict.because(format!(
+        "{0} is foreign; first `laneyard devices adopt {0} --to NAME`, which keeps its data",
+        drive.id
+    )))
 }
 
 /// An administrator's word that what a drive holds is this tenant's.
@@ -66,6 +88,7 @@ fn repeat(tx: &mut Transaction, existing: Volume, spec: VolumeSpec) -> Result<()
     let (key, ids) = (&existing.key, spec.ids.iter().map(|id| tx.device(id).map(|it| it.id)));
     let ids = ids.collect::<Result<BTreeSet<_>, _>>()?;
     if spec.import && ids == existing.array.drives.iter().copied().collect() {
+        tx.drives_of(key).try_for_each(|drive| refuse_if_foreign(tx, drive))?;
         let doubted = tx.drives_of(key).filter(|it| it.quarantine.is_some());
         for id in doubted.map(|it| it.id).collect::<Vec<_>>() {
             tx.event(
@@ -90,7 +113,7 @@ fn unit(model: &Model, id: DeviceId) -> impl Iterator<Item = &Device> {
     model.devices_at(&model.devices[&id].place.fabric_port()).filter(|it| it.present)
 }
 
-fn named(model: &Model, spec: &VolumeSpec) -> Result<Vec<DeviceId>, Problem> {
+fn named(model: &Model, key: &VolumeKey, spec: &VolumeSpec) -> Result<Vec<DeviceId>, Problem> {
     let drives = spec.ids.iter().map(|id| model.device(id).map(|it| it.id));
     let drives = drives.collect::<Result<BTreeSet<_>, _>>()?;
     let fabrics = drives.iter().map(|id| &model.devices[id].place.fabric).chain(&spec.fabric);
@@ -100,6 +123,11 @@ fn named(model: &Model, spec: &VolumeSpec) -> Result<Vec<DeviceId>, Problem> {
     }
     if let fabrics @ [_, _, ..] = &Vec::from_iter(fabrics.collect::<BTreeSet<_>>())[..] {
         return never(format!("a volume's drives are on one fabric, not on {}", list(fabrics)));
+    }
+    let users = drives.iter().filter_map(|id| raw_user(model, key, &model.devices[id]));
+    if let users @ [_, _, ..] = &Vec::from_iter(users.collect::<BTreeSet<_>>())[..] {
+        let why = format!("the drives are in {}; move them into one first", list(users));
+        return Err(Code::Conflict.because(why));
     }
     for &id in &drives {
         for device in unit(model, id).chain([&*model.devices[&id]]) {
@@ -113,13 +141,17 @@ fn named(model: &Model, spec: &VolumeSpec) -> Result<Vec<DeviceId>, Problem> {
             if spec.import && !drives.contains(&device.id) {
                 return never(format!("{it} must be part of the same import"));
             }
+            if spec.import {
+                refuse_if_foreign(model, device)?;
+            }
             let (state, reason) = model.standing(device);
             // What waits to be erased was someone's, and was given up in the trust that it would be.
             let is_unclaimed = state == DeviceState::Quarantined
                 && device.volume.is_none()
                 && model.allocation(device.id).is_none()
                 && !device.dirt.as_ref().is_some_and(|dirt| dirt.is_waste);
-            if state != DeviceState::Free && !(spec.import && is_unclaimed) {
+            let can_be_kept = is_unclaimed || raw_user(model, key, device).is_some();
+            if state != DeviceState::Free && !(spec.import && can_be_kept) {
                 let reason = reason.map(|why| format!(": {why}")).unwrap_or_default();
                 return Err(Code::InsufficientCapacity.because(format!("{it} is {state}{reason}")));
             }

@@ -219,7 +219,27 @@ impl<'a> Scene<'a> {
         let ceilings = fabric::path_ceiling(self.model, self.host, gpu, others, &through_host);
         let ceilings = judgement.estimated_ceiling.take().into_iter().chain(ceilings);
         judgement.estimated_ceiling = ceilings.min_by_key(|it| it.bytes_per_second);
+        self.doubt_the_faulty([gpu].iter().chain(others), &mut judgement);
         self.name_the_planned(judgement)
+    }
+
+    /// A device with a fault is in no survey, and must not pass for one that is yet to arrive.
+    fn doubt_the_faulty<'b>(
+        &self,
+        ends: impl Iterator<Item = &'b DeviceId>,
+        judgement: &mut Judgement,
+    ) {
+        let claims = ends.filter_map(|id| self.model.claim(*id)).filter(|it| it.host == *self.host);
+        let mut faults = claims.filter_map(|claim| Some((claim.device(), claim.fault.as_ref()?)));
+        if let Some((id, why)) =
+            faults.next().filter(|_| !judgement.verdict.is(Verdict::CompatOnly))
+        {
+            let (detail, fix) = (format!("{id} has a fault: {why}"), "mend or replace it");
+            judgement
+                .findings
+                .insert(0, FindingCode::DeviceFault.found(Severity::Unknown, detail, fix));
+            (judgement.verdict, judgement.estimated_ceiling) = (Verdict::Unknown.into(), None);
+        }
     }
 
     fn name_the_planned(&self, mut judgement: Judgement) -> Judgement {

@@ -106,6 +106,10 @@ pub(super) fn explain(
 /// What would stand in the way even of an idle rack outranks what does now.
 pub(super) fn verdict(model: &Model, now: Obstruction, ever: Option<Obstruction>) -> Problem {
     let (code, found, view) = match ever {
+        // It is the host's doing either way, and this one names a GPU that is really on offer.
+        Some(Obstruction::Gds { .. }) if matches!(now, Obstruction::Gds { .. }) => {
+            (Code::Unsatisfiable, now, View::Now)
+        }
         Some(ever) => (Code::Unsatisfiable, ever, View::Idle),
         None => (Code::InsufficientCapacity, now, View::Now),
     };

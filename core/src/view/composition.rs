@@ -120,6 +120,7 @@ fn claim(model: &Model, allocation: &Allocation) -> Option<rest::Claim> {
         phase: claim.phase.into(),
         reached: reached(model, claim).map(Into::into),
         unconfirmed: claim.phase == Phase::Ready && claim.order.is_none(),
+        volume: device.volume.as_ref().map(|volume| volume.name.clone()),
         needs_power_off: needs_power_off(model, claim),
         since: claim.since,
         leaving: matches!(allocation.goal, Goal::Retire(_))

@@ -5,7 +5,7 @@ use laneyard_api::limits::PATHS;
 use laneyard_api::rest::{self, Contents, DeviceState, PathKind, Phase, VolumeState};
 use laneyard_api::{
     Code, DeviceId, Finding, FindingCode, Gds, HostName, Kind, Layout, Severity, TenantName,
-    Throughput, VolumeName, count_of,
+    Throughput, VolumeName, count_of, list,
 };
 
 use super::after;
@@ -191,7 +191,15 @@ pub fn volume(model: &Model, volume: &Volume) -> rest::Volume {
     let (user, spared) = (model.user_of(key), model.dispensable(array));
     let mount = model.mounts_from(key).min_by_key(|mount| mount.is_leaving());
     let trouble = |drive: &Device| match model.standing(drive) {
+        _ if !drive.present => Some(format!("{} has left its slot", drive.id)),
         (DeviceState::Reserved | DeviceState::Claimed, _) => None,
+        (DeviceState::Quarantined, reason) => Some(format!(
+            "{} is quarantined: {}; an administrator's `laneyard volumes import {} {}` ends that",
+            drive.id,
+            reason?,
+            key.name,
+            list(&array.drives).replace(',', "")
+        )),
         (state, reason) => Some(format!("{} is {state}: {}", drive.id, reason?)),
     };
     let mut needed = array.drives.iter().filter(|id| Some(**id) != spared);
@@ -205,10 +213,15 @@ pub fn volume(model: &Model, volume: &Volume) -> rest::Volume {
         name: key.name.clone(),
         tenant: key.tenant.clone(),
         state: state.into(),
-        reason,
+        reason: reason.or(array.lost.or(spared).map(|id| format!("its mirror is without {id}"))),
         spec: serde_json::to_value(spec).unwrap_or_default(),
         fabric: model.devices[&array.drives[0]].place.fabric.clone(),
         drives: array.drives.clone(),
+        other_drives: model
+            .drives_of(key)
+            .map(|it| it.id)
+            .filter(|id| !array.drives.contains(id))
+            .collect(),
         contents: contents(model, array),
         composition: user.map(|user| user.name.clone()),
         host: mount.map(|mount| mount.host.clone()),

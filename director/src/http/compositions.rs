@@ -50,7 +50,8 @@ struct Change {
     /// Answer with what would be done, and do nothing.
     #[param(value_type = Option<bool>)]
     dry_run: Option<Flag>,
-    /// Let a resize or removal give up drives, which erases them. Decomposing needs no leave.
+    /// Let a resize or removal give up drives, which erases them. Decomposing needs no leave,
+    /// and nor does a dry run.
     #[param(value_type = Option<bool>)]
     allow_erase: Option<Flag>,
     /// Accepted; this version restarts no host.
@@ -82,6 +83,11 @@ struct Force {
 impl Change {
     fn is_dry_run(&self) -> bool {
         is_set(self.dry_run)
+    }
+
+    /// A dry run is how people find out what would be erased, so it needs no leave.
+    fn may_erase(&self) -> bool {
+        is_set(self.allow_erase) || self.is_dry_run()
     }
 }
 
@@ -148,7 +154,7 @@ async fn put_composition(
         only_if,
         spec,
         may_resize,
-        allow_erase: is_set(change.allow_erase),
+        allow_erase: change.may_erase(),
     };
     carry_out(&app, &caller, &key, action, &change).await
 }
@@ -194,12 +200,8 @@ async fn remove_devices(
     Document(DeviceList { ids }): Document<DeviceList>,
 ) -> Reply {
     let key = caller.key(name);
-    let action = Action::Remove {
-        key: key.clone(),
-        only_if,
-        devices: ids,
-        allow_erase: is_set(change.allow_erase),
-    };
+    let action =
+        Action::Remove { key: key.clone(), only_if, devices: ids, allow_erase: change.may_erase() };
     carry_out(&app, &caller, &key, action, &change).await
 }
 

@@ -185,13 +185,18 @@ fn report_21_acs_and_the_iommu_are_named_and_judged_again_after_each_boot() {
 }
 
 #[test]
-fn a_narrow_link_is_the_narrowest_and_an_absent_host_is_unknown() {
+fn a_narrow_link_is_the_narrowest_and_an_absent_gpu_or_host_is_unknown() {
     let mut site = demo();
     site.compose("a", &spec("node-1", 1, "drives: 2, gds: require"));
     let gpu = site.device(&site.paths("a")[0].from.to_string()).port;
     site.set_flaw(&gpu, Flaw::Narrow, true);
     says(site.outcome("a"), "ready");
     assert_eq!(gist(&site.paths("a")[0]), "PIX nvfs degraded 14.4 GB/s");
+    site.set_flaw(&gpu, Flaw::Pull, true);
+    says(site.outcome("a"), "degraded");
+    assert_eq!(gist(&site.paths("a")[0]), "PIX nvfs unknown ");
+    site.set_flaw(&gpu, Flaw::Pull, false);
+    says(site.outcome("a"), "ready");
     site.cut(0);
     assert_eq!(gist(&site.paths("a")[0]), "PIX  unknown 26 GB/s");
 }

@@ -155,3 +155,25 @@ fn after_a_restore_its_drives_wait_for_an_administrator() {
     says(site.compose("b", &on("h2")), "ready");
     assert!(site.has_data("a/1"));
 }
+
+#[test]
+fn one_that_a_restored_database_has_never_heard_of_is_adopted_and_imported_where_it_is() {
+    let mut site = Site::new(rack(1, &["PM174X PM174X"]));
+    let backup = site.back_up();
+    site.put_volume("v", "drives: 2").unwrap();
+    site.compose("a", &on("h1"));
+    site.touch("a/1");
+    site.restore(backup);
+    site.settle();
+    site.must(Action::AdoptFabric { name: name("f"), erase_drives: false });
+
+    let import = "ids: [nvme-1, nvme-2], import: true";
+    says(site.put_volume("v", import).unwrap_err(), "first `laneyard devices adopt nvme-1");
+    site.adopt("rescue", "nvme-1 nvme-2").unwrap();
+    site.settle();
+    site.put_volume("v", import).unwrap();
+    assert_eq!(site.compose("rescue", &on("h1")), "ready: nvme-1@h1, nvme-2@h1");
+    site.delete("rescue", None);
+    assert_eq!((site.outcome("rescue"), site.mounted("h1")), ("gone".into(), "".into()));
+    assert!(site.has_data("a/1"));
+}
