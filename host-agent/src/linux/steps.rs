@@ -34,7 +34,10 @@ impl Host {
                 self.unblock(id, &device, &runner)?;
                 self.open(&runner, &device)?;
             }
-            Step::Prove if is_nvidia => nvidia::prove(&runner, &device.main)?,
+            Step::Prove if is_nvidia => {
+                nvidia::prove(&runner, &device.main)?;
+                self.load_nvidia_fs(&runner);
+            }
             Step::Announce => {
                 return self.hook(self.hooks.after_attach.as_deref(), id, item, || {
                     self.attachment(&device.main)
@@ -98,6 +101,20 @@ impl Host {
                 .run(runner.command("modprobe").args(["-b", "--", &alias]), UNSTOPPABLE)
                 .map(drop),
             None => Ok(()),
+        }
+    }
+
+    /// It needs NVIDIA's driver, so it could not load at boot while every GPU was gated. The GPU
+    /// works without it, and its paths will say if it is missing.
+    fn load_nvidia_fs(&self, runner: &Runner) {
+        let release = self.facts.kernel.as_deref().unwrap_or_default();
+        let installed = text(self.root.join("lib/modules").join(release).join("modules.dep"));
+        if installed.is_some_and(|modules| modules.contains("/nvidia-fs.ko"))
+            && !self.root.join("sys/module/nvidia_fs").exists()
+            && let Err(why) =
+                runner.run(runner.command("modprobe").args(["-b", "nvidia_fs"]), DEADLINE)
+        {
+            tracing::warn!("nvidia_fs would not load: {why}");
         }
     }
 

@@ -182,6 +182,16 @@ async fn a_gpu_is_ready_only_with_its_bars_and_driver_and_never_mistaken_for_the
 }
 
 #[tokio::test]
+async fn nvidia_fs_is_loaded_once_a_gpu_works_if_it_is_installed() {
+    let mut bench = Bench::with(GPU, "");
+    bench.says(HostWant::Use, "Ready").await;
+    assert_eq!(bench.log(), [""; 0]);
+    bench.put("lib/modules/modules.dep", "updates/dkms/nvidia-fs.ko.zst:");
+    bench.says(HostWant::Use, "Ready").await;
+    assert_eq!(bench.log(), ["modprobe -b nvidia_fs"]);
+}
+
+#[tokio::test]
 async fn a_drive_is_known_by_its_serial_and_another_in_its_place_is_closed_and_not_erased() {
     let mut bench = Bench::with(DRIVE, "");
     bench.says(HostWant::Use, "/dev/nvme2n1").await;

@@ -7,10 +7,11 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::PathBuf;
 
 /// Each logs its arguments to `tools/log`, and takes its mood from the files beside it.
-const TOOLS: [(&str, &str); 3] = [
+const TOOLS: [(&str, &str); 4] = [
     ("nvme", include_str!("nvme")),
     ("nvidia-smi", include_str!("nvidia-smi")),
     ("dd", include_str!("dd")),
+    ("modprobe", "#!/bin/sh\necho \"modprobe $*\" >>\"${0%/*}/log\"\n"),
 ];
 const DISK_BYTES: usize = 1 << 20;
 
