@@ -39,6 +39,14 @@ fn await_obstacle(site: &Site, composition: &str, expected: &str) {
     });
 }
 
+/// A 128 GiB BAR is aligned to its size, so what it needs depends on where firmware began the window.
+#[track_caller]
+fn assert_too_large(refusal: &str) {
+    let needs = |gibibytes| refusal.contains(&format!("window of {gibibytes} GiB"));
+    assert!([128, 160, 192, 224].into_iter().any(needs), "{refusal}");
+    assert!(refusal.contains("has 32 GiB"), "{refusal}");
+}
+
 fn await_free(site: &Site) {
     eventually("every device to be free", || {
         site.listed("devices", "state").iter().all(|it| it == "free").then_some(())
@@ -144,8 +152,7 @@ fn a_drive_moves_between_two_kernels_without_gates_with_its_data() {
     assert_eq!(first.drives(), "OWN1");
 
     // A BAR that is known to be too large is refused before anything is bound.
-    let refusal = site.refused("resize a --gpu 1:small --gpu 1:huge");
-    assert!(refusal.contains("window of 128 GiB") && refusal.contains("has 32 GiB"), "{refusal}");
+    assert_too_large(&site.refused("resize a --gpu 1:small --gpu 1:huge"));
     assert!(!site.ok("history --device gpu-2").contains("binding"));
 
     // QEMU adds one whose size is unknown, and the kernel lists it. That is not ready.
@@ -155,7 +162,8 @@ fn a_drive_moves_between_two_kernels_without_gates_with_its_data() {
         failure.contains("rolled back") && failure.contains("128 GiB BAR. The host is at fault"),
         "{failure}"
     );
-    assert!(site.refused(resize).contains("window of 128 GiB"), "its size has been learnt");
+    // Its size has been learnt.
+    assert_too_large(&site.refused(resize));
     let a = site.json("compositions show a");
     assert_eq!(
         (&a["state"], column(&a["claims"], "device")),
