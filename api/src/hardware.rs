@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 
 use crate::limits::{DEVICES_PER_FABRIC, TEXT_BYTES};
 use crate::text::{Invalid, quote};
-use crate::{ByteSize, ChassisName, HostName, Kind, Labels, SwitchName};
+use crate::{ByteSize, ChassisName, HostName, HostMemory, Kind, Labels, MemoryFacts, SwitchName};
 
 /// A PCI vendor and device, written `10de:2331`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -102,6 +102,9 @@ pub struct Adapter {
     /// The slot numbers of those ports on the host, if the fabric can choose among them.
     #[serde(default)]
     pub slots: Vec<u16>,
+    /// The slot numbers of the host's ports for CXL memory. Each takes one piece.
+    #[serde(default)]
+    pub memory_slots: Vec<u16>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -140,6 +143,9 @@ pub struct Endpoint {
     /// Whether the driver knows that it has never held data, as only a simulator can.
     #[serde(default)]
     pub is_blank: bool,
+    /// Without this, a memory device is listed but cannot be lent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub memory: Option<MemoryFacts>,
 }
 
 /// A range of addresses that a device needs, aligned to its own size.
@@ -235,8 +241,16 @@ impl Inventory {
         if endpoints().count() > DEVICES_PER_FABRIC {
             return refuse(format!("it has more than the limit of {DEVICES_PER_FABRIC} devices"));
         }
+        for (_, Slot { port, endpoints, .. }) in self.slots() {
+            let Some((endpoint, memory)) = endpoints.iter().find_map(|it| Some((it, it.memory.as_ref()?))) else { continue };
+            if endpoints.len() > 1 {
+                return refuse(format!("the memory device at {port} must have its port to itself"));
+            }
+            memory.check(endpoint.size_bytes.unwrap_or_default()).or_else(|why| refuse(format!("the memory device at {port} {why}")))?;
+        }
+        let faults = endpoints().filter_map(|endpoint| endpoint.memory.as_ref()?.fault.as_ref());
         let mut texts =
-            endpoints().flat_map(|endpoint| [&endpoint.serial, &endpoint.model]).flatten();
+            endpoints().flat_map(|endpoint| [&endpoint.serial, &endpoint.model]).flatten().chain(faults);
         match texts.find(|text| text.is_empty() || text.len() > TEXT_BYTES) {
             Some(text) => refuse(format!("{} must be 1 to {TEXT_BYTES} bytes long", quote(text))),
             None => Ok(()),
@@ -262,6 +276,8 @@ pub struct HostFacts {
     /// The programs for making file systems that it lacks.
     #[serde(default)]
     pub missing_tools: Vec<String>,
+    #[serde(default)]
+    pub memory: HostMemory,
 }
 
 /// What keeps drivers off a host's pooled devices until their claims say otherwise.

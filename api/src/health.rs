@@ -60,6 +60,13 @@ keywords! {
         Transport = "transport",
         RdmaPort = "rdma_port",
         PeerMemory = "peer_memory",
+        CxlWindow = "cxl_window",
+        MemoryHotPlug = "memory_hot_plug",
+        AutoOnline = "auto_online",
+        FirmwareMemory = "firmware_memory",
+        MovableMemory = "movable_memory",
+        Poison = "poison",
+        NoCoherence = "no_coherence",
     }
 }
 

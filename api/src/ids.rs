@@ -69,6 +69,8 @@ names! {
     CompositionName, "composition name";
     /// Unique in its tenant.
     VolumeName, "volume name";
+    /// Unique in its tenant.
+    RegionName, "region name";
     /// Never used twice.
     CompositionId, "composition id";
 }

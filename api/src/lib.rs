@@ -8,6 +8,7 @@ mod text;
 
 mod address;
 pub mod agent;
+mod cxl;
 pub mod doctor;
 pub mod document;
 mod hardware;
@@ -15,6 +16,7 @@ mod health;
 mod ids;
 pub mod limits;
 pub mod machine;
+mod memory;
 mod path;
 mod problem;
 pub mod rest;
@@ -24,6 +26,7 @@ mod units;
 mod words;
 
 pub use address::Address;
+pub use cxl::{DECODER_BYTES, HostMemory, LocalMemory, MemoryFacts, Partitioning, Span};
 pub use hardware::{
     Adapter, Bar, Chassis, Endpoint, Gate, Hop, HostFacts, HotplugPort, Inventory, Link, PciId,
     Port, Slot, Switch,
@@ -31,8 +34,9 @@ pub use hardware::{
 pub use health::{Finding, FindingCode, HostCheck, ModelFit, Severity};
 pub use ids::{
     ChassisName, CompositionId, CompositionName, DeviceId, FabricName, Fingerprint, Generation,
-    HostName, Kind, SwitchName, TenantName, TermId, TokenName, VolumeName,
+    HostName, Kind, RegionName, SwitchName, TenantName, TermId, TokenName, VolumeName,
 };
+pub use memory::{MemoryMode, MemoryRequest, RegionSpec};
 pub use path::{Ceiling, GdsRoute, Judgement, PathClass, Proof, Verdict, Verification};
 pub use problem::{Code, Obstacle, ObstacleKind, Problem};
 pub use spec::{DeviceRequest, Hosts, Locality, Spec};

@@ -18,6 +18,15 @@ pub const LABELS: usize = 64;
 pub const DEVICE_REQUESTS: usize = 64;
 pub const STORAGE_REQUESTS: usize = 16;
 pub const DRIVES_PER_MOUNT: u32 = 64;
+pub const MEMORY_REQUESTS: usize = 16;
+/// One entry, region or memory device.
+pub const MEMORY_BYTES: u64 = 1 << 50;
+/// The most devices that CXL can stripe over.
+pub const INTERLEAVE: u32 = 16;
+/// The ranges of chunks that one host has, in all its compositions.
+pub const PIECES_PER_HOST: usize = 256;
+/// The failed ranges that one memory device lists.
+pub const POISONED_SPANS: usize = 4096;
 /// How many a composition shows. All are judged.
 pub const PATHS: usize = 4096;
 pub const DEVICES_PER_HOST: u32 = 256;

@@ -20,7 +20,7 @@ keywords! {
         /// Not now.
         InsufficientCapacity = "insufficient_capacity",
         DeviceBusy = "device_busy",
-        /// The change would erase drives, and does not say that it may.
+        /// The change would erase drives or dax memory, and does not say that it may.
         WouldErase = "would_erase",
         CompositionFailed = "composition_failed",
         PreconditionFailed = "precondition_failed",
@@ -126,6 +126,12 @@ keywords! {
         Volume = "volume",
         /// `gds: require` cannot be met on the host.
         Gds = "gds",
+        /// Too little memory can be had. The amounts are bytes.
+        Memory = "memory",
+        /// The host's CXL window is too small. The amounts are bytes.
+        CxlWindow = "cxl_window",
+        /// A region cannot be had.
+        Region = "region",
     }
 }
 

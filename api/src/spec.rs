@@ -9,10 +9,10 @@ use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::ToSchema;
 
 use crate::document::{Distinct, Located, at, checked, distinct};
-use crate::limits::{DEVICE_REQUESTS, DEVICES_PER_HOST, HOSTS_PER_COMPOSITION, STORAGE_REQUESTS};
+use crate::limits::{DEVICE_REQUESTS, DEVICES_PER_HOST, HOSTS_PER_COMPOSITION, MEMORY_REQUESTS, STORAGE_REQUESTS};
 use crate::text::{count_of, list};
 use crate::{
-    CompositionName, DeviceRef, HostName, Kind, Labels, ModelQuery, Number, StorageRequest,
+    ByteSize, CompositionName, DeviceRef, HostName, Kind, Labels, MemoryRequest, ModelQuery, Number, StorageRequest,
 };
 
 /// What one or more hosts should have.
@@ -25,6 +25,9 @@ pub struct Spec {
     /// What each host gets.
     #[schema(required = false)]
     pub devices: Vec<DeviceRequest>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(required = false)]
+    pub memory: Vec<MemoryRequest>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schema(required = false)]
     pub storage: Vec<StorageRequest>,
@@ -40,6 +43,8 @@ impl Spec {
             let mut spec = spec.clone();
             spec.devices.iter_mut().for_each(|request| request.ids.sort());
             spec.devices.sort();
+            // Entries of one sort are told apart by their order, which therefore stays.
+            spec.memory.sort_by_key(|it| (it.region.clone(), it.mode, it.interleave));
             spec.storage.sort();
             if let Hosts::Named(names) = &mut spec.hosts {
                 names.sort();
@@ -58,16 +63,18 @@ impl Spec {
             hosts: Hosts,
             devices: Vec<DeviceRequest>,
             #[serde(default)]
+            memory: Vec<MemoryRequest>,
+            #[serde(default)]
             storage: Vec<StorageRequest>,
             #[serde(default)]
             labels: Labels,
         }
-        let Stored { name, hosts, devices, storage, labels } = Stored::deserialize(input)?;
-        Ok(Self { name, hosts, devices, storage, labels })
+        let Stored { name, hosts, devices, memory, storage, labels } = Stored::deserialize(input)?;
+        Ok(Self { name, hosts, devices, memory, storage, labels })
     }
 
     fn check(fields: SpecFields) -> Result<Self, String> {
-        let SpecFields { name, hosts, devices: entries, storage, labels, .. } = fields;
+        let SpecFields { name, hosts, devices: entries, memory, storage, labels, .. } = fields;
         let (mut devices, mut total) = (Vec::new(), 0);
         for entry in entries.into_iter().flatten().filter(|entry| entry.value.count > 0) {
             let refuse = |why: String| Err(at(&entry, why).to_string());
@@ -88,14 +95,33 @@ impl Spec {
             devices.push(entry.value);
         }
         let storage = check_storage(storage.unwrap_or_default(), &hosts)?;
-        Ok(Self { name, hosts, devices, storage, labels: labels.unwrap_or_default() })
+        let memory = check_memory(memory.unwrap_or_default())?;
+        Ok(Self { name, hosts, devices, memory, storage, labels: labels.unwrap_or_default() })
     }
 
     /// What each host gets, such as "4 GPUs, /data on 2 drives".
     pub fn for_each_host(&self) -> String {
         let devices = self.devices.iter().map(ToString::to_string);
-        list(devices.chain(self.storage.iter().map(ToString::to_string)))
+        let memory = self.memory.iter().map(ToString::to_string);
+        list(devices.chain(memory).chain(self.storage.iter().map(ToString::to_string)))
     }
+}
+
+fn check_memory(entries: Vec<Located<MemoryRequest>>) -> Result<Vec<MemoryRequest>, String> {
+    let mut memory: Vec<MemoryRequest> = Vec::new();
+    for entry in entries.into_iter().filter(|entry| entry.value.size != Some(ByteSize(0))) {
+        let region = &entry.value.region;
+        let why = if memory.len() == MEMORY_REQUESTS {
+            format!("`memory` is over the limit of {MEMORY_REQUESTS} entries")
+        } else if region.is_some() && memory.iter().any(|other| other.region == *region) {
+            "this region is listed twice".to_owned()
+        } else {
+            memory.push(entry.value);
+            continue;
+        };
+        return Err(at(&entry, why).to_string());
+    }
+    Ok(memory)
 }
 
 fn check_storage(
@@ -141,16 +167,11 @@ struct SpecFields {
     name: Option<CompositionName>,
     hosts: Hosts,
     devices: Option<Vec<Located<DeviceRequest>>>,
+    memory: Option<Vec<Located<MemoryRequest>>>,
     storage: Option<Vec<Located<StorageRequest>>>,
     labels: Option<Labels>,
-    #[serde(default, rename = "memory", deserialize_with = "no_memory")]
-    _memory: (),
     #[serde(default, rename = "lease", deserialize_with = "no_lease")]
     _lease: (),
-}
-
-fn no_memory<'de, D: Deserializer<'de>>(input: D) -> Result<(), D::Error> {
-    unsupported(input, "`memory` is not supported yet: this version composes PCIe devices only")
 }
 
 fn no_lease<'de, D: Deserializer<'de>>(input: D) -> Result<(), D::Error> {
@@ -307,7 +328,7 @@ impl DeviceRequest {
         let DeviceRequestFields { kind, count, model, locality, ids } = fields;
         if kind == Kind::Memory {
             return Err(
-                "memory is not supported yet: this version composes PCIe devices only".into()
+                "memory is lent by size, not by device; write `memory: [{size: 512GiB}]`".into()
             );
         }
         let listed = ids.as_ref().map(|ids| u32::try_from(ids.len()).unwrap_or(u32::MAX));

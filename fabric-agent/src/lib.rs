@@ -10,7 +10,7 @@ use laneyard_agent::{Agent, DirectorUrl, Error, Settings, Status, default_state_
 use laneyard_api::agent::{AgentId, AgentMessage, DirectorMessage, EnrolmentToken};
 use laneyard_api::{FabricName, Port};
 use laneyard_core::agent::fabric::{Action, Input, Ledger, Machine};
-pub use laneyard_core::agent::fabric::{Command, CommandError, Observation};
+pub use laneyard_core::agent::fabric::{Command, CommandError, MemoryCommand, Observation};
 use serde::Deserialize;
 use tokio::task::JoinSet;
 
@@ -31,6 +31,18 @@ pub trait Driver: Send + Sync + 'static {
         &self,
         port: &Port,
         command: &Command,
+    ) -> impl Future<Output = Result<(), CommandError>> + Send;
+
+    /// As `issue`. Calls that overlap in time never overlap in chunks, but may be for one device.
+    fn issue_memory(
+        &self,
+        command: &MemoryCommand,
+    ) -> impl Future<Output = Result<(), CommandError>> + Send;
+
+    /// As `settle`.
+    fn settle_memory(
+        &self,
+        command: &MemoryCommand,
     ) -> impl Future<Output = Result<(), CommandError>> + Send;
 }
 
@@ -82,6 +94,14 @@ pub async fn run(settings: &Settings, driver: impl Driver) -> Result<Infallible,
                     tasks
                         .spawn(async move { finished(driver.settle(&port, &command).await, port) });
                 }
+                Action::IssueMemory(command) => {
+                    tracing::info!("{command}");
+                    tasks.spawn(async move { ended(driver.issue_memory(&command).await, command) });
+                }
+                Action::SettleMemory(command) => {
+                    tracing::info!("finding out what became of `{command}`");
+                    tasks.spawn(async move { ended(driver.settle_memory(&command).await, command) });
+                }
             }
         }
         agent.link.publish(Status {
@@ -117,4 +137,11 @@ fn finished(result: Result<(), CommandError>, port: Port) -> Input {
         tracing::warn!("port {port}: {why}");
     }
     Input::Finished(port, result)
+}
+
+fn ended(result: Result<(), CommandError>, command: MemoryCommand) -> Input {
+    if let Err(why) = &result {
+        tracing::warn!("{command}: {why}");
+    }
+    Input::MemoryFinished(command, result)
 }

@@ -27,6 +27,7 @@ pub const PATIENCE: Duration = Duration::from_secs(60);
 
 /// An entry has one call at a time. A call may hang for good, but must not hold up another entry's.
 pub trait Backend: Send + Sync + 'static {
+    /// Quick, for it is asked after every survey, which is when it may change.
     fn facts(&self) -> HostFacts;
 
     fn boot_id(&self) -> Option<String>;
@@ -74,7 +75,7 @@ pub async fn run(
     // The gate holds whatever is not confirmed, so a lost ledger is simply filled again.
     let ledger = ledger.unwrap_or_default();
     let stamp = |ledger: &Ledger| ledger.desired.as_ref().map(|desired| desired.stamp);
-    let (mut last, facts) = (stamp(&ledger), AgentMessage::HostFacts(backend.facts()));
+    let (mut last, mut facts) = (stamp(&ledger), AgentMessage::HostFacts(backend.facts()));
     let (mut machine, backend, mut tasks) =
         (Machine::new(ledger, patience), Arc::new(backend), JoinSet::new());
     loop {
@@ -105,7 +106,11 @@ pub async fn run(
             Some(first) = tasks.join_next() => {
                 // All that have finished, so that they share one save and one report.
                 for input in std::iter::successors(Some(first), |_| tasks.try_join_next()) {
-                    input?.into_iter().for_each(|input| machine.handle(input, agent.now()));
+                    let Some(input) = input? else { continue };
+                    if matches!(input, Input::Surveyed(_)) {
+                        facts = AgentMessage::HostFacts(backend.facts());
+                    }
+                    machine.handle(input, agent.now());
                 }
             }
             () = alarm => {}

@@ -110,6 +110,7 @@ impl Product {
             bars,
             power_watts: None,
             is_blank: false,
+            memory: None,
         }
     }
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Answer, Stamp};
-use crate::{DeviceId, Generation, Hop, Port};
+use super::{Answer, Loan, MemoryEntry, MemoryOutcome, Stamp};
+use crate::{DeviceId, Generation, Hop, Port, Uuid};
 
 /// A port that no entry names is left alone, whatever it is bound to.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -14,6 +14,8 @@ pub struct FabricDesired {
     /// While false, the agent sends the switch nothing that changes it.
     pub adopted: bool,
     pub entries: Vec<FabricEntry>,
+    #[serde(default)]
+    pub memory: Vec<MemoryEntry>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,6 +51,9 @@ pub struct FabricReport {
     pub answers: BTreeMap<DeviceId, Answer<FabricOutcome>>,
     /// The links that are up, by their upper ends, where the switch can read them.
     pub hops: Vec<Hop>,
+    /// Every piece of memory that is lent, whoever lent it.
+    pub loans: Vec<Loan>,
+    pub memory: BTreeMap<Uuid, Answer<MemoryOutcome>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Answer, MountItem, Mounted, Stamp};
+use super::{Answer, Mapped, MemoryItem, MountItem, Mounted, Stamp};
 use crate::rest::Milestone;
 use crate::{Bar, DeviceId, Generation, Hop, Kind, PciId, Uuid};
 
@@ -23,6 +23,12 @@ impl From<DeviceId> for EntryId {
 impl From<Uuid> for EntryId {
     fn from(mount: Uuid) -> Self {
         Self(format!("mount-{mount}"))
+    }
+}
+
+impl EntryId {
+    pub fn of_memory(id: Uuid) -> Self {
+        Self(format!("memory-{id}"))
     }
 }
 
@@ -65,6 +71,7 @@ pub enum HostWant {
 pub enum HostItem {
     Device(DeviceItem),
     Mount(MountItem),
+    Memory(MemoryItem),
 }
 
 /// How a host recognises a device. A bus address is never part of that.
@@ -105,6 +112,8 @@ pub enum HostOutcome {
     Ready(Attachment),
     /// Made, mounted and set up.
     Mounted(Mounted),
+    /// Mapped, and online if it is RAM.
+    Mapped(Mapped),
     /// It has no users, and can get no new ones.
     Drained,
     /// The kernel no longer has it, and nothing is still working on it.

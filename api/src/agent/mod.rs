@@ -5,6 +5,7 @@
 
 mod fabric;
 mod host;
+mod memory;
 mod mount;
 
 use std::fmt;
@@ -21,11 +22,12 @@ pub use self::host::{
     Attachment, Cleaning, DeviceItem, EntryId, HostDesired, HostEntry, HostItem, HostOutcome,
     HostReport, HostWant,
 };
+pub use self::memory::{Expected, Loan, Mapped, MemoryEntry, MemoryItem, MemoryOutcome, MemoryTask, PieceItem, Sharing};
 pub use self::mount::{Cufile, Format, Measured, MountItem, Mounted, Trial};
 use crate::machine::Machine;
 use crate::{FabricName, Fingerprint, Generation, HostFacts, HostName, Invalid, Inventory, TermId};
 
-pub const PROTOCOL_VERSION: u32 = 3;
+pub const PROTOCOL_VERSION: u32 = 4;
 pub const HEARTBEAT: Duration = Duration::from_secs(5);
 /// A peer that is silent for this long is gone.
 pub const SILENCE: Duration = Duration::from_secs(30);

@@ -1,19 +1,21 @@
 //! What the REST API sends and takes. Doc comments here become the OpenAPI descriptions.
 
+mod memory;
 mod storage;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+pub use self::memory::{Memory, MemoryDevice, Piece, PieceState, Region, RegionAttachment, RegionPiece, RegionState};
 pub use self::storage::{Contents, Mount, Path, PathKind, Verified, Volume, VolumeState};
 use crate::agent::AgentKind;
 use crate::document::distinct;
 use crate::limits::DEVICES_PER_HOST;
 use crate::{
     Adapter, ByteSize, ChassisName, Code, CompositionId, CompositionName, DeviceId, DeviceRef,
-    FabricName, Finding, HostName, HotplugPort, Kind, Labels, Link, Open, PciId, Period, Port,
-    Problem, Reason, Spec, Switch, SwitchName, TenantName, TokenName, VolumeName,
+    FabricName, Finding, HostMemory, HostName, HotplugPort, Kind, Labels, Link, Open, PciId, Period, Port,
+    Problem, Reason, RegionName, Spec, Switch, SwitchName, TenantName, TokenName, VolumeName,
 };
 
 /// Part of a list, in a stable order.
@@ -67,6 +69,9 @@ pub struct Device {
     pub serial: Option<String>,
     pub uuid: Option<String>,
     pub size_bytes: Option<ByteSize>,
+    /// How much of a memory device could be lent now.
+    pub free_bytes: Option<ByteSize>,
+    pub memory: Option<MemoryDevice>,
     /// The sizes of its memory BARs, where known.
     pub bars_bytes: Vec<ByteSize>,
     /// Its rated power, where known.
@@ -114,6 +119,11 @@ pub struct Host {
     pub hot_plug: Option<bool>,
     pub max_devices: Option<u32>,
     pub ports: Vec<HotplugPort>,
+    /// Null until its agent has reported.
+    pub memory: Option<HostMemory>,
+    /// The pooled memory that it claims, regions included.
+    #[serde(default)]
+    pub claimed_memory_bytes: ByteSize,
     /// Whether its pooled devices start without a driver. Null until its agent has reported.
     pub gated: Option<bool>,
     /// It cleans its fabrics' devices, and takes no compositions.
@@ -254,8 +264,10 @@ pub struct Composition {
     #[schema(value_type = Option<String>, format = DateTime)]
     pub expires_at: Option<Timestamp>,
     pub claims: Vec<Claim>,
-    /// The drives that it is giving up, and which will be erased.
+    /// The drives that it is giving up, and the devices of such dax memory. They will be erased.
     pub erases: Vec<DeviceId>,
+    #[serde(default)]
+    pub memory: Vec<Memory>,
     pub mounts: Vec<Mount>,
     /// From each GPU to its host's mounts, NICs and other GPUs. At most 4,096, mounts first.
     pub paths: Vec<Path>,
@@ -283,7 +295,7 @@ keywords! {
     }
 }
 
-/// One device's attachment to one host.
+/// The attachment of one device, or of one range of a memory device's chunks, to one host.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Claim {
     pub device: DeviceId,
@@ -320,6 +332,13 @@ pub struct Claim {
     /// Its PCI address on the host, which may differ after any attach or boot.
     pub address: Option<String>,
     pub device_path: Option<String>,
+    /// Where its chunks begin on a memory device.
+    pub offset_bytes: Option<ByteSize>,
+    pub size_bytes: Option<ByteSize>,
+    /// The region that its chunks are part of.
+    pub region: Option<RegionName>,
+    /// Where its chunks are online as RAM.
+    pub numa_node: Option<u32>,
 }
 
 /// Devices to move, remove or adopt.

@@ -99,7 +99,7 @@ impl Procedure {
     ) -> Next {
         let next = match sight {
             Sight::Unknown(why) => Next::Say(HostOutcome::Failed(why)),
-            Sight::Stack(_) => Next::Say(HostOutcome::Failed("it is not a device".to_owned())),
+            Sight::Stack(_) | Sight::Mapping(_) => Next::Say(HostOutcome::Failed("it is not a device".to_owned())),
             Sight::Working => waiting("a step that the agent began before its restart"),
             Sight::Absent => self.absent(want, now),
             Sight::Present(found) => {
@@ -294,7 +294,7 @@ impl Procedure {
         self.last_step = Some(step);
         match (step, result) {
             (Step::Rescan, _) => self.absent_since = Some(now),
-            (Step::Mount(_), _) => {}
+            (Step::Mount(_) | Step::Memory(_), _) => {}
             (Step::Retract, _) => self.must_retract = false,
             (Step::Erase | Step::Reset, result) => {
                 self.cleaning = Some(match result {

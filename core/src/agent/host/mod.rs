@@ -1,10 +1,13 @@
 //! The host agent's decisions: which entries to work on, in what order, and when to look again.
 //!
 //! An entry has one look or step at a time, whatever its generation, so nothing is reported as
-//! released while earlier work on it is still running. `device` and `mount` choose the steps.
+//! released while earlier work on it is still running. `device`, `mount` and `memory` choose
+//! the steps.
 
 mod device;
 pub mod gate;
+mod mapping;
+mod memory;
 mod mount;
 mod procedure;
 mod services;
@@ -22,6 +25,7 @@ use laneyard_api::agent::{
 use laneyard_api::{Address, Generation, MountPoint, machine};
 use serde::{Deserialize, Serialize};
 
+pub use self::mapping::{Exposure, Mapping, MemoryStep, Range};
 use self::procedure::{Next, Procedure};
 use self::services::Services;
 pub use self::services::Signal;

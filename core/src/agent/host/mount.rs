@@ -56,7 +56,7 @@ impl Procedure {
             Sight::Stack(stack) if self.is_wanted => self.bring_up(item, *stack),
             Sight::Stack(stack) => take_down(item, &stack),
             Sight::Unknown(why) => fail(why),
-            Sight::Working | Sight::Absent | Sight::Present(_) => Next::Say(HostOutcome::Waiting(
+            Sight::Working | Sight::Absent | Sight::Present(_) | Sight::Mapping(_) => Next::Say(HostOutcome::Waiting(
                 "a step that the agent began before its restart".to_owned(),
             )),
         };

@@ -5,7 +5,7 @@ use std::time::Duration;
 use laneyard_api::agent::{Cleaning, HostEntry, HostItem, HostOutcome, HostWant};
 use laneyard_api::rest::Milestone;
 
-use super::{Sight, Step, StepResult, device, mount};
+use super::{Sight, Step, StepResult, device, memory, mount};
 
 pub(super) enum Next {
     Do(Step),
@@ -18,6 +18,7 @@ pub(super) enum Next {
 pub(super) enum Procedure {
     Device(Box<device::Procedure>),
     Mount(mount::Procedure),
+    Memory(memory::Procedure),
 }
 
 impl Procedure {
@@ -25,18 +26,22 @@ impl Procedure {
         match entry.item {
             HostItem::Device(_) => Self::Device(device::Procedure::new(patience, cleaning).into()),
             HostItem::Mount(_) => Self::Mount(mount::Procedure::new(entry.want, patience)),
+            HostItem::Memory(_) => Self::Memory(memory::Procedure::new(entry.want, patience, cleaning)),
         }
     }
 
     fn device(&self) -> Option<&device::Procedure> {
         match self {
             Self::Device(procedure) => Some(procedure),
-            Self::Mount(_) => None,
+            Self::Mount(_) | Self::Memory(_) => None,
         }
     }
 
     pub(super) fn cleaning(&self) -> Option<&Cleaning> {
-        self.device()?.cleaning()
+        match self {
+            Self::Memory(procedure) => procedure.cleaning(),
+            _ => self.device()?.cleaning(),
+        }
     }
 
     pub(super) fn reached(&self) -> Option<Milestone> {
@@ -48,6 +53,7 @@ impl Procedure {
         match self {
             Self::Device(procedure) => procedure.wait_afresh(),
             Self::Mount(procedure) => procedure.wait_afresh(),
+            Self::Memory(procedure) => procedure.wait_afresh(),
         }
     }
 
@@ -57,6 +63,7 @@ impl Procedure {
                 procedure.next(item, entry.want, sight, now)
             }
             (Self::Mount(procedure), HostItem::Mount(item)) => procedure.next(item, sight),
+            (Self::Memory(procedure), HostItem::Memory(item)) => procedure.next(item, sight, now),
             _ => Next::Say(HostOutcome::Failed("its entry has changed its kind".to_owned())),
         }
     }
@@ -67,6 +74,7 @@ impl Procedure {
             (Self::Mount(procedure), Step::Mount(step)) if want == HostWant::Use => {
                 procedure.meanwhile(step)
             }
+            (Self::Memory(procedure), Step::Memory(step)) => procedure.meanwhile(step),
             _ => None,
         }
     }
@@ -81,7 +89,8 @@ impl Procedure {
         match (self, step) {
             (Self::Device(procedure), _) => procedure.after(step, result, now),
             (Self::Mount(procedure), Step::Mount(step)) => procedure.after(step, result),
-            (Self::Mount(_), _) => None,
+            (Self::Memory(procedure), Step::Memory(step)) => procedure.after(step, result),
+            (Self::Mount(_) | Self::Memory(_), _) => None,
         }
     }
 
@@ -95,6 +104,7 @@ impl Procedure {
         match self {
             Self::Device(procedure) => procedure.conclude(want, outcome, now),
             Self::Mount(procedure) => procedure.conclude(outcome, now),
+            Self::Memory(procedure) => procedure.conclude(outcome, now),
         }
     }
 }
@@ -108,6 +118,7 @@ pub(super) fn delayed(
     match (&entry.item, step) {
         (_, Some(Step::Mount(step))) => mount::delayed(Some(step), overdue),
         (HostItem::Mount(_), _) => mount::delayed(None, overdue),
+        (HostItem::Memory(_), step) => memory::delayed(step, overdue),
         (HostItem::Device(_), _) => Some(device::delayed(entry.want, step, overdue)),
     }
 }

@@ -4,7 +4,7 @@
 use laneyard_api::Bar;
 use laneyard_api::agent::Attachment;
 
-use super::{MountStep, Stack};
+use super::{Mapping, MemoryStep, MountStep, Stack};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Sight {
@@ -16,6 +16,8 @@ pub enum Sight {
     Present(Box<Presence>),
     /// The answer for a mount's entry.
     Stack(Box<Stack>),
+    /// The answer for an entry of memory.
+    Mapping(Box<Mapping>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -80,6 +82,7 @@ pub enum Step {
     /// Run the `after_release` hook.
     Retract,
     Mount(MountStep),
+    Memory(MemoryStep),
 }
 
 /// On success, how it was done, if there is anything to say.
@@ -109,6 +112,7 @@ impl Step {
             Self::Remove => "the kernel to remove it",
             Self::Retract => "the after_release hook",
             Self::Mount(step) => step.awaited(),
+            Self::Memory(step) => step.awaited(),
         }
     }
 }

@@ -4,15 +4,19 @@
 //! port, written in the journal before it is issued. Rule 8: a port has no answer while a command
 //! is outstanding, nor until the switch has been read after the command ended.
 
+mod memory;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use laneyard_api::agent::{
-    Answer, Binding, FabricDesired, FabricEntry, FabricOutcome, FabricReport, FabricWant,
+    Answer, Binding, FabricDesired, FabricEntry, FabricOutcome, FabricReport, FabricWant, Loan,
 };
 use laneyard_api::{Hop, Inventory, Port};
 use serde::{Deserialize, Serialize};
 
+pub use self::memory::MemoryCommand;
+use self::memory::{Facts, Lender};
 use super::{Refusal, is_newer};
 
 const LOOK_EVERY: Duration = Duration::from_secs(2);
@@ -26,6 +30,8 @@ pub struct Ledger {
     pub desired: Option<FabricDesired>,
     /// Commands that may not have ended.
     pub journal: BTreeMap<Port, Command>,
+    #[serde(default)]
+    pub memory_journal: Vec<MemoryCommand>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,9 +71,12 @@ pub enum CommandError {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Observation {
     pub inventory: Inventory,
-    /// Every port that is not known to be unbound.
+    /// Every port that is not known to be unbound. A memory device's is here only while its loans
+    /// cannot be read, as `Unknown`.
     pub bindings: BTreeMap<Port, Binding>,
     pub hops: Vec<Hop>,
+    /// Every piece of memory that a host has, be it a whole device.
+    pub loans: Vec<Loan>,
 }
 
 #[derive(Clone, Debug)]
@@ -75,6 +84,7 @@ pub enum Input {
     Disconnected,
     /// The result of `Issue` or `Settle`.
     Finished(Port, Result<(), CommandError>),
+    MemoryFinished(MemoryCommand, Result<(), CommandError>),
     Observed(Result<Observation, String>),
 }
 
@@ -84,6 +94,8 @@ pub enum Action {
     Issue(Port, Command),
     /// Find out that a command of unknown fate has ended.
     Settle(Port, Command),
+    IssueMemory(MemoryCommand),
+    SettleMemory(MemoryCommand),
     Observe,
 }
 
@@ -97,6 +109,9 @@ struct PortState {
     not_before: Duration,
 }
 
+/// The latest, with its number.
+type Reading = Option<(u64, Result<Observation, String>)>;
+
 #[derive(Clone, Debug, Default)]
 pub struct Machine {
     ledger: Ledger,
@@ -106,9 +121,10 @@ pub struct Machine {
     /// Whether the present session has confirmed the desired state.
     connected: bool,
     ports: BTreeMap<Port, PortState>,
+    lender: Lender,
     readings_begun: u64,
     reading_under_way: bool,
-    reading: Option<(u64, Result<Observation, String>)>,
+    reading: Reading,
     next_reading: Duration,
 }
 
@@ -133,6 +149,8 @@ impl Machine {
             self.ledger.desired = Some(desired);
             self.unsaved = true;
         }
+        let entries = self.ledger.desired.as_ref().map_or(&[][..], |it| &it.memory);
+        self.lender.follow(entries, self.readings_begun + 1);
         self.connected = true;
         Ok(())
     }
@@ -146,12 +164,17 @@ impl Machine {
                     self.unsaved = true;
                 }
                 let state = self.ports.entry(port).or_default();
-                let delay =
-                    FIRST_RETRY.saturating_mul(1 << state.attempts.saturating_sub(1).min(8));
-                state.not_before = now + delay.min(LAST_RETRY);
+                state.not_before = now + retry_delay(state.attempts);
                 state.running = false;
                 state.fresh_from = self.readings_begun + 1;
                 state.failure = result.err().map(|error| error.to_string());
+            }
+            Input::MemoryFinished(command, result) => {
+                if !matches!(result, Err(CommandError::Unknown(_))) {
+                    self.ledger.memory_journal.retain(|other| *other != command);
+                    self.unsaved = true;
+                }
+                self.lender.finish(command, result, (now, self.readings_begun + 1));
             }
             Input::Observed(result) => {
                 self.reading_under_way = false;
@@ -181,11 +204,22 @@ impl Machine {
                 }
             }
         }
+        if self.may_act() {
+            let facts = memory_facts(&self.ledger, &self.reading);
+            for action in self.lender.actions(facts, now) {
+                if let Action::IssueMemory(command) = &action {
+                    self.ledger.memory_journal.push(command.clone());
+                    self.unsaved = true;
+                }
+                actions.push(action);
+            }
+        }
         if std::mem::take(&mut self.unsaved) {
             // Rule 3.
             actions.insert(0, Action::Save(self.ledger.clone()));
         }
-        let is_stale = self.ports.values().any(|port| port.fresh_from > self.readings_begun);
+        let is_stale = self.ports.values().any(|port| port.fresh_from > self.readings_begun)
+            || self.lender.fresh_from() > self.readings_begun;
         if !self.reading_under_way && (is_stale || self.next_reading <= now) {
             self.readings_begun += 1;
             self.reading_under_way = true;
@@ -198,12 +232,19 @@ impl Machine {
     pub fn next_wake(&self) -> Option<Duration> {
         let retries = self.work().into_iter().filter(|(_, command)| command.is_some());
         let retries = retries.filter_map(|(port, _)| Some(self.ports.get(&port)?.not_before));
-        retries.chain((!self.reading_under_way).then_some(self.next_reading)).min()
+        let memory = self.lender.next_wake(memory_facts(&self.ledger, &self.reading));
+        (retries.chain(memory.filter(|_| self.may_act())))
+            .chain((!self.reading_under_way).then_some(self.next_reading))
+            .min()
+    }
+
+    fn may_act(&self) -> bool {
+        self.connected && self.ledger.desired.as_ref().is_some_and(|it| it.adopted)
     }
 
     /// The ports that are open to a command, each with the one that it needs.
     fn work(&self) -> BTreeMap<Port, Option<Command>> {
-        if !self.connected || !self.ledger.desired.as_ref().is_some_and(|it| it.adopted) {
+        if !self.may_act() {
             return BTreeMap::new();
         }
         let mut ports: BTreeMap<&Port, Vec<&FabricEntry>> = BTreeMap::new();
@@ -261,6 +302,8 @@ impl Machine {
             bindings,
             answers: answers.collect(),
             hops: reading.hops.clone(),
+            loans: reading.loans.clone(),
+            memory: self.lender.answers(memory_facts(&self.ledger, &self.reading)),
         })
     }
 
@@ -295,6 +338,18 @@ impl Machine {
                 })),
             },
         }
+    }
+}
+
+fn retry_delay(attempts: u32) -> Duration {
+    FIRST_RETRY.saturating_mul(1 << attempts.saturating_sub(1).min(8)).min(LAST_RETRY)
+}
+
+fn memory_facts<'a>(ledger: &'a Ledger, reading: &'a Reading) -> Facts<'a> {
+    Facts {
+        entries: ledger.desired.as_ref().map_or(&[], |desired| &desired.memory),
+        journal: &ledger.memory_journal,
+        reading: reading.as_ref().and_then(|(number, it)| Some((*number, it.as_ref().ok()?))),
     }
 }
 
