@@ -125,6 +125,9 @@ impl MemoryFacts {
                 ByteSize(DECODER_BYTES),
                 ByteSize(MEMORY_BYTES)
             ),
+            _ if !size.0.is_multiple_of(DECODER_BYTES) => {
+                format!("has {} bytes, which is no multiple of {}", size.0, ByteSize(DECODER_BYTES))
+            }
             Partitioning::Whole if chunk != size || self.max_pieces != 1 => {
                 "that is bound whole is one chunk, and one piece".to_owned()
             }

@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 
 use crate::limits::{DEVICES_PER_FABRIC, TEXT_BYTES};
 use crate::text::{Invalid, quote};
-use crate::{ByteSize, ChassisName, HostName, HostMemory, Kind, Labels, MemoryFacts, SwitchName};
+use crate::{ByteSize, ChassisName, HostMemory, HostName, Kind, Labels, MemoryFacts, SwitchName};
 
 /// A PCI vendor and device, written `10de:2331`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -242,15 +242,23 @@ impl Inventory {
             return refuse(format!("it has more than the limit of {DEVICES_PER_FABRIC} devices"));
         }
         for (_, Slot { port, endpoints, .. }) in self.slots() {
-            let Some((endpoint, memory)) = endpoints.iter().find_map(|it| Some((it, it.memory.as_ref()?))) else { continue };
+            let Some((endpoint, memory)) =
+                endpoints.iter().find_map(|it| Some((it, it.memory.as_ref()?)))
+            else {
+                continue;
+            };
             if endpoints.len() > 1 {
                 return refuse(format!("the memory device at {port} must have its port to itself"));
             }
-            memory.check(endpoint.size_bytes.unwrap_or_default()).or_else(|why| refuse(format!("the memory device at {port} {why}")))?;
+            memory
+                .check(endpoint.size_bytes.unwrap_or_default())
+                .or_else(|why| refuse(format!("the memory device at {port} {why}")))?;
         }
         let faults = endpoints().filter_map(|endpoint| endpoint.memory.as_ref()?.fault.as_ref());
-        let mut texts =
-            endpoints().flat_map(|endpoint| [&endpoint.serial, &endpoint.model]).flatten().chain(faults);
+        let mut texts = endpoints()
+            .flat_map(|endpoint| [&endpoint.serial, &endpoint.model])
+            .flatten()
+            .chain(faults);
         match texts.find(|text| text.is_empty() || text.len() > TEXT_BYTES) {
             Some(text) => refuse(format!("{} must be 1 to {TEXT_BYTES} bytes long", quote(text))),
             None => Ok(()),

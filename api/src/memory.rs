@@ -108,6 +108,12 @@ impl MemoryRequest {
         Err(why.to_owned())
     }
 
+    /// So much RAM.
+    pub fn of(size: ByteSize) -> Self {
+        let (region, interleave, owner, read_only) = Default::default();
+        Self { size: Some(size), region, mode: MemoryMode::Ram, interleave, owner, read_only }
+    }
+
     pub fn ways(&self) -> u32 {
         self.interleave.unwrap_or(1)
     }

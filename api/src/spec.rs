@@ -9,10 +9,13 @@ use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::ToSchema;
 
 use crate::document::{Distinct, Located, at, checked, distinct};
-use crate::limits::{DEVICE_REQUESTS, DEVICES_PER_HOST, HOSTS_PER_COMPOSITION, MEMORY_REQUESTS, STORAGE_REQUESTS};
+use crate::limits::{
+    DEVICE_REQUESTS, DEVICES_PER_HOST, HOSTS_PER_COMPOSITION, MEMORY_REQUESTS, STORAGE_REQUESTS,
+};
 use crate::text::{count_of, list};
 use crate::{
-    ByteSize, CompositionName, DeviceRef, HostName, Kind, Labels, MemoryRequest, ModelQuery, Number, StorageRequest,
+    ByteSize, CompositionName, DeviceRef, HostName, Kind, Labels, MemoryRequest, ModelQuery,
+    Number, StorageRequest,
 };
 
 /// What one or more hosts should have.

@@ -100,7 +100,8 @@ pub async fn run(settings: &Settings, driver: impl Driver) -> Result<Infallible,
                 }
                 Action::SettleMemory(command) => {
                     tracing::info!("finding out what became of `{command}`");
-                    tasks.spawn(async move { ended(driver.settle_memory(&command).await, command) });
+                    tasks
+                        .spawn(async move { ended(driver.settle_memory(&command).await, command) });
                 }
             }
         }

@@ -22,7 +22,9 @@ pub use self::host::{
     Attachment, Cleaning, DeviceItem, EntryId, HostDesired, HostEntry, HostItem, HostOutcome,
     HostReport, HostWant,
 };
-pub use self::memory::{Expected, Loan, Mapped, MemoryEntry, MemoryItem, MemoryOutcome, MemoryTask, PieceItem, Sharing};
+pub use self::memory::{
+    Expected, Loan, Mapped, MemoryEntry, MemoryItem, MemoryOutcome, MemoryTask, PieceItem, Sharing,
+};
 pub use self::mount::{Cufile, Format, Measured, MountItem, Mounted, Trial};
 use crate::machine::Machine;
 use crate::{FabricName, Fingerprint, Generation, HostFacts, HostName, Invalid, Inventory, TermId};

@@ -7,15 +7,18 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-pub use self::memory::{Memory, MemoryDevice, Piece, PieceState, Region, RegionAttachment, RegionPiece, RegionState};
+pub use self::memory::{
+    Memory, MemoryDevice, Piece, PieceState, Region, RegionAttachment, RegionPiece, RegionState,
+};
 pub use self::storage::{Contents, Mount, Path, PathKind, Verified, Volume, VolumeState};
 use crate::agent::AgentKind;
 use crate::document::distinct;
 use crate::limits::DEVICES_PER_HOST;
 use crate::{
     Adapter, ByteSize, ChassisName, Code, CompositionId, CompositionName, DeviceId, DeviceRef,
-    FabricName, Finding, HostMemory, HostName, HotplugPort, Kind, Labels, Link, Open, PciId, Period, Port,
-    Problem, Reason, RegionName, Spec, Switch, SwitchName, TenantName, TokenName, VolumeName,
+    FabricName, Finding, HostMemory, HostName, HotplugPort, Kind, Labels, Link, Open, PciId,
+    Period, Port, Problem, Reason, RegionName, Spec, Switch, SwitchName, TenantName, TokenName,
+    VolumeName,
 };
 
 /// Part of a list, in a stable order.

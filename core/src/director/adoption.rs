@@ -9,7 +9,7 @@ use laneyard_api::{
     Code, DeviceId, DeviceRef, FabricName, Generation, HostName, Hosts, Kind, Problem, Spec, list,
 };
 
-use super::{claims, cleaning, compose, mounts, progress, respec, transfer};
+use super::{claims, cleaning, compose, memory, mounts, progress, respec, transfer};
 use crate::model::records::{Allocation, Composition, CompositionKey, Fabric, Goal, Origin, Stage};
 use crate::model::{Model, Subject, Transaction};
 use crate::planner;
@@ -73,6 +73,10 @@ pub(super) fn adopt_fabric(
         tx.event("fabric.adopted", Subject::Agent(&agent), format!("adopted fabric {name}"));
         notify_hosts(tx, name);
     }
+    let doubted = tx.memory_in(name).filter(|(it, _)| erase_drives && it.dirt.is_some());
+    for id in doubted.map(|(device, _)| device.id).collect::<Vec<_>>() {
+        memory::health::erase(tx, id);
+    }
     let unknown =
         tx.devices_in(name).filter(|it| erase_drives && it.id.kind == Kind::Nvme && it.present);
     let unknown = unknown.filter(|it| it.dirt.as_ref().is_some_and(|dirt| !dirt.is_waste));
@@ -101,7 +105,9 @@ fn reconcile(tx: &mut Transaction, fabric: &FabricName) {
     ));
     let devices: Vec<DeviceId> = tx.devices_in(fabric).map(|device| device.id).collect();
     let owners = devices.iter().filter_map(|id| tx.allocation(*id)?.composition());
-    let owners: BTreeSet<_> = owners.cloned().collect();
+    let banks = tx.banks_at(&AgentId::Fabric(fabric.clone()));
+    let owners: BTreeSet<_> =
+        owners.chain(banks.filter_map(|it| it.owner.as_ref())).cloned().collect();
     for key in &owners {
         if tx.compositions[key].stage == Stage::Adding {
             progress::roll_back(tx, Composition::clone(&tx.compositions[key]), problem.clone());
@@ -131,6 +137,7 @@ fn reconcile(tx: &mut Transaction, fabric: &FabricName) {
         }
     }
     claims::renumber(tx, fabric);
+    memory::restore::reconcile(tx, fabric, &problem);
     owners.iter().for_each(|key| mounts::reconcile(tx, key));
 }
 
@@ -185,6 +192,7 @@ pub(super) fn adopt_devices(
             name: Some(key.name.clone()),
             hosts,
             devices: vec![],
+            memory: vec![],
             storage: vec![],
             labels: Default::default(),
         };

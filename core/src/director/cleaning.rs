@@ -5,9 +5,9 @@
 
 use laneyard_api::agent::{AgentId, Binding, Cleaning};
 use laneyard_api::rest::DeviceState;
-use laneyard_api::{Code, DeviceId, DeviceRef, HostName, Kind, Problem};
+use laneyard_api::{Code, DeviceId, DeviceRef, FabricName, HostName, Kind, Problem, TenantName};
 
-use super::{inventory, withholding};
+use super::{inventory, memory, withholding};
 use crate::model::records::{Allocation, Claim, Device, Dirt, Goal, Owner};
 use crate::model::{Model, Subject, Transaction};
 use crate::planner;
@@ -103,7 +103,13 @@ pub(super) fn erase(tx: &mut Transaction, reference: &DeviceRef) -> Result<(), P
     let device = tx.device(reference)?;
     let (id, refuse) = (device.id, |why: String| Err(Code::Conflict.because(why)));
     match tx.allocation(id).map(Allocation::composition) {
-        _ if !keeps_data(id.kind) => return refuse(format!("{id} is neither a drive nor a GPU")),
+        _ if device.memory.is_some() => {
+            memory::health::erase(tx, id);
+            return Ok(());
+        }
+        _ if !keeps_data(id.kind) => {
+            return refuse(format!("{id} is not a drive, a GPU or memory"));
+        }
         _ if let Some(volume) = &device.volume => {
             return refuse(format!(
                 "{id} belongs to {volume}, and is erased only by deleting that"
@@ -152,7 +158,7 @@ pub(super) fn dispatch(tx: &mut Transaction, id: DeviceId) {
 /// The host to clean a device on. The error says why there is none, if it waits for one.
 pub(crate) fn cleaner<'a>(
     model: &'a Model,
-    device: &Device,
+    device: &'a Device,
 ) -> Result<&'a HostName, Option<String>> {
     let dirt = device.dirt.as_ref().filter(|dirt| dirt.is_waste).ok_or(None)?;
     let (port, fabric) = (device.place.fabric_port(), &device.place.fabric);
@@ -168,6 +174,26 @@ pub(crate) fn cleaner<'a>(
             neighbour.id
         )));
     }
+    let owners: Vec<_> =
+        unit.iter().filter_map(|it| Some(it.dirt.as_ref()?.tenant.as_ref())).collect();
+    let has_drive = unit.iter().any(|device| device.id.kind == Kind::Nvme);
+    let take = |name: &HostName| match model.hosts[name].facts.as_ref() {
+        facts if has_drive && !facts.is_some_and(|facts| facts.can_erase) => {
+            Err(format!("{name} lacks nvme-cli"))
+        }
+        _ => planner::lack_of_room(model, name, &unit).map_or(Ok(()), Err),
+    };
+    choose_host(model, fabric, &dirt.tried, &owners, take).map(|(host, ())| host).map_err(Some)
+}
+
+/// The first host that may see these tenants' data and can `take` what holds it, or why none can.
+pub(super) fn choose_host<'a, T>(
+    model: &'a Model,
+    fabric: &'a FabricName,
+    tried: &[(HostName, String)],
+    owners: &[Option<&TenantName>],
+    take: impl Fn(&HostName) -> Result<T, String>,
+) -> Result<(&'a HostName, T), String> {
     let mut hosts: Vec<_> = model.cleaning_hosts(fabric).collect();
     let are_named = !hosts.is_empty();
     if !are_named {
@@ -180,20 +206,24 @@ pub(crate) fn cleaner<'a>(
     }
     let mut first_obstacle = None;
     for host in hosts {
-        let tried = dirt.tried.iter().find(|(tried, _)| tried == host);
+        let tried = tried.iter().find(|(tried, _)| tried == host);
         let tried = tried.map(|(_, why)| format!("{host} has tried, but {why}"));
-        match tried.or_else(|| obstacle(model, host, &unit)) {
-            Some(why) => drop(first_obstacle.get_or_insert(why)),
-            None => return Ok(host),
+        match tried.or_else(|| obstacle(model, host, owners)).map_or_else(|| take(host), Err) {
+            Err(why) => drop(first_obstacle.get_or_insert(why)),
+            Ok(taken) => return Ok((host, taken)),
         }
     }
     let none = if are_named { "no cleaning host can take it" } else { "no host can clean it now" };
     let first = first_obstacle.unwrap_or_else(|| "none is cabled".to_owned());
-    Err(Some(format!("{none} ({first})")))
+    Err(format!("{none} ({first})"))
 }
 
 fn has_foreign_device(model: &Model, host: &HostName) -> bool {
     model.adapters(host).into_iter().any(|(fabric, adapter)| {
+        let mut loans = model.memory_in(fabric).flat_map(|(device, _)| model.foreign_loans(device));
+        if loans.any(|loan| loan.upstream == adapter.port) {
+            return true;
+        }
         let bindings = model.fabric_report(fabric).into_iter().flat_map(|report| &report.bindings);
         let its = bindings.filter(
             |(_, it)| matches!(it, Binding::Bound { upstream, .. } if *upstream == adapter.port),
@@ -203,24 +233,19 @@ fn has_foreign_device(model: &Model, host: &HostName) -> bool {
     })
 }
 
-fn obstacle(model: &Model, name: &HostName, unit: &[&Device]) -> Option<String> {
-    let host = &model.hosts[name];
-    let mut dirts = unit.iter().filter_map(|device| device.dirt.as_ref());
-    let tenants = model.tenants_on(name);
-    let has_drive = unit.iter().any(|device| device.id.kind == Kind::Nvme);
+fn obstacle(model: &Model, name: &HostName, owners: &[Option<&TenantName>]) -> Option<String> {
+    let (host, tenants) = (&model.hosts[name], model.tenants_on(name));
     if host.changes_only_while_off() {
         Some(format!("{name} changes only while it is off"))
     } else if let Some(trouble) = model.agent_trouble(&AgentId::Host(name.clone())) {
         Some(trouble)
     } else if host.maintenance.is_some() || model.stuck_on(name).is_some() {
         Some(format!("{name} is in maintenance or stuck"))
-    } else if dirts.any(|dirt| tenants.iter().any(|tenant| dirt.tenant.as_ref() != Some(tenant))) {
+    } else if owners.iter().any(|owner| tenants.iter().any(|tenant| *owner != Some(tenant))) {
         Some(format!("{name} serves a tenant whose data this is not"))
     } else if !host.cleaning && has_foreign_device(model, name) {
         Some(format!("{name} has a foreign device, whose user is unknown"))
-    } else if has_drive && !host.facts.as_ref().is_some_and(|facts| facts.can_erase) {
-        Some(format!("{name} lacks nvme-cli"))
     } else {
-        planner::lack_of_room(model, name, unit)
+        None
     }
 }

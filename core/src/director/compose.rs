@@ -5,8 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use laneyard_api::rest::{CompositionState, Phase};
 use laneyard_api::{Code, CompositionId, DeviceId, HostName, Hosts, Problem, Spec, Uuid, list};
 
+use super::memory;
 use crate::model::records::{
-    Aim, Allocation, Backing, Composition, CompositionKey, Goal, Mount, Shape, Stage, VolumeKey,
+    Aim, Allocation, Backing, Composition, CompositionKey, Goal, Mount, RegionKey, Shape, Stage,
+    VolumeKey,
 };
 use crate::model::{Model, Subject, Transaction};
 use crate::planner::{self, Plan};
@@ -28,6 +30,10 @@ impl Precondition {
 
     pub(super) fn check_volume(&self, model: &Model, key: &VolumeKey) -> Result<(), Problem> {
         self.check_tag(&key.to_string(), model.volumes.get(key).map(|found| found.etag.as_str()))
+    }
+
+    pub(super) fn check_region(&self, model: &Model, key: &RegionKey) -> Result<(), Problem> {
+        self.check_tag(&key.to_string(), model.regions.get(key).map(|found| found.etag.as_str()))
     }
 
     /// `etag` is that of the thing, if it exists.
@@ -81,6 +87,7 @@ pub(super) fn compose(
     tx.event(kind, Subject::Composition(key), format!("{verb} {key}: {}", new.shape.spec));
     revise(tx, Composition { shape: new.shape.clone(), ..existing.unwrap_or(new) });
     aim_mounts(tx, key, &plan);
+    memory::aim_at(tx, key, &plan);
     let devices = plan.iter().flat_map(|share| share.devices.iter().map(|id| (*id, &share.host)));
     aim_at(tx, key, &devices.collect());
     Ok(())
@@ -110,7 +117,7 @@ pub(super) fn create(
     }
 }
 
-/// Makes a change, unless it dooms a drive's data without leave to.
+/// Makes a change, unless it dooms the data of a drive or of dax memory without leave to.
 pub(super) fn guarding_data(
     tx: &mut Transaction,
     key: &CompositionKey,
@@ -118,7 +125,24 @@ pub(super) fn guarding_data(
     change: impl FnOnce(&mut Transaction) -> Result<(), Problem>,
 ) -> Result<(), Problem> {
     let doomed: BTreeSet<_> = view::erases(tx, key).collect();
+    let lost = |model: &Model| -> BTreeSet<_> {
+        model.banks_of(key).filter(|it| it.loses_data()).map(|it| (it.id, it.size())).collect()
+    };
+    let already_lost = lost(tx);
     change(tx)?;
+    let is_worse =
+        |(id, size): &(_, u64)| !already_lost.iter().any(|old| old.0 == *id && old.1 <= *size);
+    let files = lost(tx).into_iter().filter(is_worse).map(|(id, _)| &tx.banks[&id]);
+    let files = list(files.map(|bank| {
+        let path = bank.place.as_ref().and_then(|place| place.device_path.as_deref());
+        format!("{} on {} ({bank})", path.unwrap_or("the dax file"), bank.host)
+    }));
+    if !allow_erase && !files.is_empty() {
+        return Err(Code::WouldErase.because(format!(
+            "this would erase {files}; allow that with --allow-erase or `allow_erase`, or first copy \
+             what is to be kept"
+        )));
+    }
     let drives: Vec<_> = view::erases(tx, key).filter(|id| !doomed.contains(id)).collect();
     if allow_erase || drives.is_empty() {
         return Ok(());
@@ -215,6 +239,7 @@ pub(super) fn decompose(tx: &mut Transaction, key: &CompositionKey, host: Option
         );
         tx.change_goals(key, |_| Some(Goal::Release));
         tx.change_aims(key, |_| Some(Aim::Release));
+        memory::release(tx, key, None);
         let (revision, etag) = (composition.revision + 1, etag(tx));
         return tx.put(Composition { stage: Stage::Decomposing, revision, etag, ..composition });
     };
@@ -237,6 +262,7 @@ pub(super) fn decompose(tx: &mut Transaction, key: &CompositionKey, host: Option
     );
     tx.change_goals(key, |it| (it.goal.host() == Some(host)).then_some(Goal::Release));
     tx.change_aims(key, |mount| (mount.host == *host).then_some(Aim::Release));
+    memory::release(tx, key, Some(host));
     if composition.state == CompositionState::Failed {
         tx.put(Composition { etag: etag(tx), ..composition });
     } else {
@@ -250,8 +276,14 @@ pub(super) fn force(tx: &mut Transaction, key: &CompositionKey, host: Option<&Ho
     let claims =
         claims.filter(|claim| !claim.is_forced && host.is_none_or(|host| claim.host == *host));
     let devices: Vec<_> = claims.map(|claim| claim.device()).collect();
-    if !devices.is_empty() {
-        let message = format!("allowed {} to be taken from {key} by force", list(&devices));
+    let banks = memory::banks::force(
+        tx.banks_of(key).filter(|it| host.is_none_or(|host| it.host == *host)),
+    );
+    let names =
+        list(devices.iter().map(ToString::to_string).chain(banks.iter().map(ToString::to_string)));
+    banks.into_iter().for_each(|bank| tx.put(bank));
+    if !names.is_empty() {
+        let message = format!("allowed {names} to be taken from {key} by force");
         tx.event("composition.forced", Subject::Composition(key), message);
     }
     devices.into_iter().for_each(|device| super::claims::force(tx, device));

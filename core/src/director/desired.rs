@@ -7,8 +7,9 @@ use laneyard_api::agent::{
 };
 use laneyard_api::rest::Phase;
 
+use super::memory::orders;
 use crate::model::Model;
-use crate::model::records::{Claim, Mount};
+use crate::model::records::{Bank, Claim, Mount};
 
 /// Nothing for an agent that is offline, fenced off or on a frozen fabric. `model` must have been
 /// stored.
@@ -24,11 +25,14 @@ pub fn desired(model: &Model, agent: &AgentId) -> Option<DirectorMessage> {
             stamp,
             adopted: model.fabrics.get(name)?.adopted,
             entries: claims.map(|claim| fabric_entry(model, claim)).collect(),
+            memory: orders::for_fabric(model, name),
         }),
         AgentId::Host(name) => {
             let devices = claims.filter_map(|claim| host_entry(model, claim));
             let mounts = model.mounts_on(name).filter_map(|mount| mount_entry(model, mount));
-            DirectorMessage::Host(HostDesired { stamp, entries: devices.chain(mounts).collect() })
+            let banks = model.banks_on(name).filter_map(|bank| orders::for_host(model, bank));
+            let entries = devices.chain(mounts).chain(banks).collect();
+            DirectorMessage::Host(HostDesired { stamp, entries })
         }
     })
 }
@@ -42,11 +46,19 @@ fn is_withheld(model: &Model, agent: &AgentId) -> bool {
             && (claim.order.is_some_and(|order| order.want == HostWant::Clean)
                 || mount().is_some_and(|mount| !model.array(mount).is_made))
     };
+    // The chunks under a port may since have become another's, which even mapping could expose.
+    let is_unvouched = |bank: &Bank| {
+        !model.observed.vouched.contains(&bank.fabric)
+            && bank
+                .order
+                .is_some_and(|(want, _)| want == HostWant::Clean || bank.phase != Phase::Ready)
+    };
     match agent {
         AgentId::Fabric(name) => model.is_frozen(name),
         AgentId::Host(name) => {
             model.adapters(name).iter().any(|(fabric, _)| model.is_frozen(fabric))
                 || model.claims_at(agent).any(is_in_doubt)
+                || model.banks_on(name).any(is_unvouched)
         }
     }
 }
@@ -96,7 +108,7 @@ fn mount_entry(model: &Model, mount: &Mount) -> Option<HostEntry> {
     let entries = claims.filter(|it| it.host == mount.host).filter_map(|it| host_entry(model, it));
     let drives = entries.filter_map(|entry| match entry.item {
         HostItem::Device(item) => Some(item),
-        HostItem::Mount(_) => None,
+        HostItem::Mount(_) | HostItem::Memory(_) => None,
     });
     Some(HostEntry {
         id: mount.id.into(),

@@ -6,8 +6,8 @@ use laneyard_api::agent::AgentId;
 use laneyard_api::rest::{HostSettings, Phase};
 use laneyard_api::{Code, HostName, Problem, count_of, list};
 
-use super::{claims, compose};
-use crate::model::records::{Allocation, Goal, Host};
+use super::{claims, compose, memory};
+use crate::model::records::{Aim, Allocation, Bank, Goal, Host};
 use crate::model::{Subject, Transaction};
 
 pub(super) fn learn_of(tx: &mut Transaction, name: &HostName) {
@@ -97,7 +97,11 @@ pub(super) fn review(tx: &mut Transaction, name: &HostName) {
         let claim = tx.claim(id).filter(|claim| tx.fabric_answer(claim).is_some());
         claim.is_some_and(|claim| claim.host == *name && is_bound(claim.phase))
     };
-    if host.keep_off && tx.load_of(name).all(|device| is_settled(device.id)) {
+    let is_lent = |it: &Bank| matches!(it.phase, Phase::Preparing | Phase::Ready);
+    if host.keep_off
+        && tx.load_of(name).all(|device| is_settled(device.id))
+        && tx.banks_on(name).all(is_lent)
+    {
         tx.put(Host { keep_off: false, ..Host::clone(host) });
         announce(tx, "host.on", name, format!("the switch has finished, so {name} may be started"));
     }
@@ -125,9 +129,14 @@ pub(super) fn reclaim(tx: &mut Transaction, name: &HostName) -> Result<(), Probl
             tx.allocation(*id).filter(|it| it.goal.host() == Some(name))?.composition()
         })
         .chain(tx.compositions_on(name))
+        .chain(
+            tx.banks_on(name)
+                .filter(|it| it.aim != Aim::Release)
+                .filter_map(|it| it.owner.as_ref()),
+        )
         .cloned()
         .collect();
-    if !devices.is_empty() || !keys.is_empty() {
+    if !devices.is_empty() || !keys.is_empty() || tx.banks_on(name).next().is_some() {
         announce(
             tx,
             "host.reclaimed",
@@ -138,6 +147,10 @@ pub(super) fn reclaim(tx: &mut Transaction, name: &HostName) -> Result<(), Probl
     for key in keys {
         compose::decompose(tx, &key, Some(name));
     }
+    for job in tx.banks_on(name).filter(|it| it.owner.is_none()).cloned().collect::<Vec<_>>() {
+        tx.put(Bank { aim: Aim::Release, ..job });
+    }
+    memory::banks::force(tx.banks_on(name)).into_iter().for_each(|bank| tx.put(bank));
     for id in devices {
         if let Some(job) = tx.allocation(id).filter(|it| it.composition().is_none()) {
             tx.put(Allocation { goal: Goal::Release, ..job.clone() });

@@ -6,7 +6,7 @@ use laneyard_api::agent::Attachment;
 use laneyard_api::{Bar, Code, DeviceId, Endpoint, FabricName, Inventory, Kind, Problem};
 use laneyard_topology::identify;
 
-use super::{cleaning, health, hosts, withholding};
+use super::{cleaning, health, hosts, memory, withholding};
 use crate::model::records::{Claim, Device, Fabric, Place};
 use crate::model::{Model, Subject, Transaction};
 
@@ -30,7 +30,8 @@ pub(super) fn merge(
         match same_in_place(tx, &place, endpoint).cloned() {
             Some(device) => {
                 seen.insert(device.id);
-                tx.put(refreshed(device, place, endpoint));
+                tx.put(refreshed(device.clone(), place, endpoint));
+                memory::health::review(tx, device.id, Some(&device), endpoint.is_blank);
             }
             None => arrivals.push((place, endpoint)),
         }
@@ -41,7 +42,10 @@ pub(super) fn merge(
     }
     for (place, endpoint) in arrivals {
         match same_elsewhere(tx, endpoint).cloned() {
-            Some(device) => announce(tx, refreshed(device, place, endpoint)),
+            Some(device) => {
+                announce(tx, refreshed(device.clone(), place, endpoint));
+                memory::health::review(tx, device.id, Some(&device), endpoint.is_blank);
+            }
             None => welcome(tx, newcomer(tx, place, endpoint), endpoint.is_blank),
         }
     }
@@ -86,7 +90,9 @@ fn same_in_place<'a>(model: &'a Model, place: &Place, endpoint: &Endpoint) -> Op
 fn same_elsewhere<'a>(model: &'a Model, endpoint: &Endpoint) -> Option<&'a Device> {
     let kind = identify(endpoint).kind;
     model.devices_known_as(endpoint.serial.as_ref()?).find(|it| {
-        let loose = !it.present && model.allocation(it.id).is_none();
+        let loose = !it.present
+            && model.allocation(it.id).is_none()
+            && model.banks_from(it.id).next().is_none();
         loose && it.pci_id == endpoint.pci_id && it.id.kind == kind
     })
 }
@@ -101,6 +107,11 @@ fn refreshed(device: Device, place: Place, endpoint: &Endpoint) -> Device {
         power_watts: identity.power_watts,
         serial: endpoint.serial.clone().or(device.serial),
         size_bytes: endpoint.size_bytes.or(device.size_bytes),
+        memory: endpoint
+            .memory
+            .clone()
+            .filter(|_| device.id.kind == Kind::Memory)
+            .or(device.memory),
         bars: if endpoint.bars.is_empty() { device.bars } else { endpoint.bars.clone() },
         ..device
     }
@@ -130,6 +141,8 @@ fn newcomer(model: &Model, place: Place, endpoint: &Endpoint) -> Device {
         maintenance: None,
         dirt: None,
         volume: None,
+        memory: None,
+        poisoned: Vec::new(),
     };
     refreshed(blank, place, endpoint)
 }
@@ -154,6 +167,7 @@ fn welcome(tx: &mut Transaction, mut device: Device, is_blank: bool) {
     if let Some(why) = suspicion {
         withholding::quarantine(tx, id, why);
     }
+    memory::health::review(tx, id, None, is_blank);
     if id.kind == Kind::Nvme && !is_blank {
         cleaning::distrust(tx, id, "it is new here");
     }
@@ -163,6 +177,7 @@ fn mark_gone(tx: &mut Transaction, device: Device) {
     let (id, Place { chassis, slot, .. }) = (device.id, &device.place);
     tx.event("device.gone", Subject::Device(id), format!("{id} has left slot {slot} of {chassis}"));
     tx.put(Device { present: false, ..device });
+    memory::health::review(tx, id, None, false);
 }
 
 /// Keeps what only a host can read, from one where the device is ready.

@@ -1,7 +1,8 @@
 //! The director's state machine: `step` takes the model and one input to the next model.
 //!
-//! A request only records intent, as goals on allocations and aims on mounts. `claims` and
-//! `mounts` alone move towards those, and `progress` alone says what that means for a composition.
+//! A request only records intent, as goals on allocations and aims on mounts and banks. `claims`,
+//! `mounts` and `memory` alone move towards those, and `progress` alone says what that means for a
+//! composition.
 
 mod access;
 mod adoption;
@@ -13,6 +14,7 @@ mod desired;
 mod health;
 mod hosts;
 mod inventory;
+mod memory;
 mod mounts;
 mod progress;
 mod respec;
@@ -25,17 +27,18 @@ use jiff::Timestamp;
 use laneyard_api::agent::{AgentId, AgentMessage, Hello};
 use laneyard_api::rest::{HostSettings, Role};
 use laneyard_api::{
-    Code, DeviceRef, FabricName, Fingerprint, HostName, Problem, Spec, TenantName, TermId,
-    TokenName, VolumeSpec,
+    Code, DeviceRef, FabricName, Fingerprint, HostName, Problem, RegionSpec, Spec, TenantName,
+    TermId, TokenName, VolumeSpec,
 };
 
 pub use self::batch::{Batch, Effect};
 pub(crate) use self::cleaning::cleaner;
 pub use self::compose::Precondition;
 pub use self::desired::desired;
+pub(crate) use self::memory::waste::{answer as sanitize_answer, zeroer};
 pub use self::withholding::Target;
 use crate::checker;
-use crate::model::records::{CompositionKey, VolumeKey};
+use crate::model::records::{CompositionKey, RegionKey, VolumeKey};
 use crate::model::{Model, SessionId, Step, Transaction};
 
 #[derive(Clone, Debug)]
@@ -159,6 +162,15 @@ pub enum Action {
         key: VolumeKey,
         only_if: Precondition,
     },
+    PutRegion {
+        key: RegionKey,
+        only_if: Precondition,
+        spec: RegionSpec,
+    },
+    DeleteRegion {
+        key: RegionKey,
+        only_if: Precondition,
+    },
 }
 
 /// A refused input changes nothing. A dry run is a step whose result is not stored.
@@ -170,6 +182,7 @@ pub fn step(model: &Model, input: Input, now: Timestamp) -> Result<Step, Problem
             sessions::notice_silence(&mut tx);
             health::forget_old_errors(&mut tx);
             tx.waste_to_dispatch = tx.waste().map(|device| device.id).collect();
+            tx.memory_to_tend = tx.dirty_memory().collect();
         }
         Input::Request { action, .. } => act(&mut tx, action)?,
         Input::Enrol { agent, secret, key, certificate } => {
@@ -256,6 +269,14 @@ fn act(tx: &mut Transaction, action: Action) -> Result<(), Problem> {
             only_if.check_volume(tx, &key)?;
             volumes::delete(tx, &key)
         }
+        Action::PutRegion { key, only_if, spec } => {
+            only_if.check_region(tx, &key)?;
+            memory::regions::put(tx, &key, spec)
+        }
+        Action::DeleteRegion { key, only_if } => {
+            only_if.check_region(tx, &key)?;
+            memory::regions::delete(tx, &key)
+        }
     }
 }
 
@@ -266,6 +287,10 @@ fn settle(tx: &mut Transaction) {
             claims::advance(tx, &port);
         } else if let Some(mount) = tx.mounts_to_advance.pop_first() {
             mounts::advance(tx, mount);
+        } else if let Some(bank) = tx.banks_to_advance.pop_first() {
+            memory::banks::advance(tx, bank);
+        } else if let Some(device) = tx.memory_to_tend.pop_first() {
+            memory::waste::tend(tx, device);
         } else if let Some(key) = tx.compositions_to_review.pop_first() {
             progress::review(tx, &key);
         } else if let Some(host) = tx.hosts_to_review.pop_first() {

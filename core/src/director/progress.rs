@@ -1,4 +1,4 @@
-//! What its claims and mounts mean for a composition: when a change is past undoing, when it is
+//! What its claims, mounts and banks mean for a composition: when a change is past undoing, when it is
 //! rolled back, and what state to show.
 
 use std::collections::BTreeSet;
@@ -7,11 +7,11 @@ use laneyard_api::agent::HostOutcome;
 use laneyard_api::rest::{CompositionState, Phase};
 use laneyard_api::{Code, DeviceId, HostName, Kind, Obstacle, ObstacleKind, Problem};
 
-use super::{compose, respec};
+use super::{compose, memory, respec};
 use crate::model::records::{
-    Aim, Allocation, Composition, CompositionKey, Goal, Mount, Origin, Stage,
+    Aim, Allocation, Bank, Composition, CompositionKey, Goal, Mount, Origin, Stage,
 };
-use crate::model::{Model, Subject, Transaction};
+use crate::model::{Model, Subject, Transaction, numbered};
 use crate::{paths, planner};
 
 /// Takes a composition one step. Any change brings it back for another.
@@ -21,10 +21,13 @@ pub(super) fn review(tx: &mut Transaction, key: &CompositionKey) {
     match composition.stage {
         Stage::Adding => {
             let failed = additions().find_map(|addition| failure(tx, addition));
+            let failed = failed.or_else(|| tx.banks_of(key).find_map(bank_failure));
             if let Some(problem) = failed.or_else(|| tx.mounts_of(key).find_map(mount_failure)) {
                 return roll_back(tx, composition, problem);
             }
-            if additions().all(|addition| is_well(tx, addition)) && can_be_judged(tx, &composition)
+            if additions().all(|addition| is_well(tx, addition))
+                && tx.banks_of(key).filter(|bank| bank.aim == Aim::Add).all(Bank::is_well)
+                && can_be_judged(tx, &composition)
             {
                 let blocked = tx.mounts_of(key).find_map(|mount| blocked_path(tx, mount));
                 return match blocked {
@@ -58,7 +61,8 @@ pub(super) fn review(tx: &mut Transaction, key: &CompositionKey) {
 
 fn state_of(model: &Model, composition: &Composition) -> CompositionState {
     let mut kept = model.allocations_of(&composition.key).filter(|it| it.goal != Goal::Release);
-    let mut mounts = model.mounts_of(&composition.key);
+    let (mut mounts, mut banks) =
+        (model.mounts_of(&composition.key), model.banks_of(&composition.key));
     match composition.stage {
         Stage::Decomposing => CompositionState::Decomposing,
         Stage::Adding => CompositionState::Composing,
@@ -66,6 +70,7 @@ fn state_of(model: &Model, composition: &Composition) -> CompositionState {
         _ if composition.proven.is_none() => CompositionState::Failed,
         _ if composition.has_lost_devices => CompositionState::Degraded,
         _ if mounts.any(|it| it.aim != Aim::Release && !it.is_well()) => CompositionState::Degraded,
+        _ if banks.any(|it| it.aim != Aim::Release && !it.is_well()) => CompositionState::Degraded,
         _ if kept.all(|allocation| is_well(model, allocation)) => CompositionState::Ready,
         _ => CompositionState::Degraded,
     }
@@ -85,6 +90,10 @@ fn is_at_rest(model: &Model, key: &CompositionKey) -> bool {
         |it: &Mount| it.aim != Aim::Release && (it.phase == Phase::Ready || it.fault.is_some());
     model.allocations_of(key).all(|it| it.goal != Goal::Release)
         && model.mounts_of(key).all(is_settled)
+        && model
+            .banks_of(key)
+            .all(|it| it.is_wanted() && (it.phase == Phase::Ready || it.fault.is_some()))
+        && model.left_by(key).next().is_none()
 }
 
 /// Whether the new mounts are ready, and each host has been read with all that is new on it.
@@ -118,6 +127,14 @@ fn mount_failure(mount: &Mount) -> Option<Problem> {
     Some(mount_problem(mount, ObstacleKind::Mount, detail))
 }
 
+fn bank_failure(bank: &Bank) -> Option<Problem> {
+    let why = bank.fault.as_ref().filter(|_| bank.aim == Aim::Add)?;
+    let (host, device) = (Some(bank.host.clone()), Some(bank.seats[0].device));
+    let obstacle = Obstacle { host, device, ..Obstacle::new(ObstacleKind::Device) };
+    let problem = Code::CompositionFailed.because(format!("{bank} failed on {}: {why}", bank.host));
+    Some(Problem { obstacle: Some(Box::new(obstacle)), ..problem })
+}
+
 /// Only a path with a new end can fail a change.
 fn blocked_path(model: &Model, mount: &Mount) -> Option<Problem> {
     let is_new = |gpu: &DeviceId| {
@@ -146,6 +163,11 @@ fn is_short(model: &Model, Composition { key, shape, stage, .. }: &Composition) 
         let is_missing = |request| planner::answering(model, key, host, request).is_empty();
         Kind::ALL.iter().any(|kind| held(host, *kind) < asked(*kind))
             || shape.spec.storage.iter().any(is_missing)
+            || numbered(&shape.spec).any(|entry| {
+                let has: u64 =
+                    model.banks_for((key, host), entry).into_iter().map(Bank::size).sum();
+                has < entry.1.size.map_or(1, |size| size.0)
+            })
     };
     *stage == Stage::Adding || shape.hosts.iter().any(lacks)
 }
@@ -185,6 +207,7 @@ fn commit(tx: &mut Transaction, composition: Composition) {
         Aim::Retire => Some(Aim::Release),
         Aim::Keep | Aim::Release => None,
     });
+    memory::commit(tx, &composition.key);
     let proven = Some(composition.shape.clone());
     tx.put(Composition { proven, stage: Stage::Releasing, ..composition });
 }
@@ -200,6 +223,7 @@ pub(super) fn roll_back(tx: &mut Transaction, composition: Composition, problem:
         Aim::Retire => Some(Aim::Keep),
         Aim::Keep | Aim::Release => None,
     });
+    memory::roll_back(tx, &key);
     let mut refit = BTreeSet::new();
     for allocation in tx.allocations_of(&key).cloned().collect::<Vec<_>>() {
         let (owner, goal) = match allocation.goal {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use laneyard_api::agent::{AgentId, AgentMessage, Hello, PROTOCOL_VERSION, SILENCE, Stamp};
 use laneyard_api::{Code, Fingerprint, Problem, TenantName, TermId};
 
-use super::{access, adoption, health, hosts, inventory, progress};
+use super::{access, adoption, health, hosts, inventory, memory, progress};
 use crate::model::records::{Host, Term};
 use crate::model::{Model, Report, Session, SessionId, Subject, Transaction};
 
@@ -125,6 +125,7 @@ pub(super) fn receive(
     tx.observed_mut().sessions.insert(agent.clone(), session);
     if let AgentId::Fabric(name) = agent {
         adoption::notice_foreign(tx, name);
+        memory::health::notice_foreign(tx, name);
     }
     tx.revisit_claims(agent);
     Ok(())

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use laneyard_api::rest::CompositionState;
-use laneyard_api::{Code, DeviceId, DeviceRef, Problem, list};
+use laneyard_api::{Code, DeviceId, DeviceRef, Kind, Problem, list};
 
 use super::{compose, respec};
 use crate::model::records::{Allocation, CompositionKey, Goal, Origin};
@@ -118,6 +118,11 @@ pub(super) fn resolve(
     }
     let devices = references.iter().map(|reference| model.device(reference).map(|found| found.id));
     let devices = devices.collect::<Result<BTreeSet<_>, _>>()?;
+    if let Some(id) = devices.iter().find(|id| id.kind == Kind::Memory) {
+        return Err(Code::Conflict.because(format!(
+            "{id} is memory, which comes and goes by size; use `laneyard resize NAME --memory SIZE`"
+        )));
+    }
     for device in devices.iter().filter(|device| model.allocation(**device).is_some()) {
         let left_out: Vec<_> = (model.devices_at(&model.devices[device].place.fabric_port()))
             .map(|neighbour| neighbour.id)

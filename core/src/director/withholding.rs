@@ -33,6 +33,9 @@ pub(super) fn admit(
 ) -> Result<(), Problem> {
     let device = tx.device(reference)?;
     let (id, allocation) = (device.id, tx.allocation(device.id));
+    if device.memory.is_some() {
+        return super::memory::health::admit(tx, id, as_is);
+    }
     let is_in_use = allocation.is_some_and(|it| it.composition().is_some());
     // A volume's data goes to nobody but its owner.
     let is_dirty = device.dirt.is_some() && !is_in_use && device.volume.is_none();

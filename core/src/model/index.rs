@@ -16,6 +16,10 @@ impl<K: Ord + Clone, V: Ord + Clone> Index<K, V> {
         self.0.get(key).into_iter().flatten()
     }
 
+    pub(crate) fn keys(&self) -> impl Iterator<Item = &K> {
+        self.0.keys()
+    }
+
     pub(crate) fn set(&mut self, key: K, value: V, member: bool) {
         if member {
             self.0.entry(key).or_default().insert(value);

@@ -4,6 +4,7 @@
 //! This module keeps records and indexes in agreement. It decides nothing.
 
 mod index;
+mod memory;
 mod observed;
 pub mod records;
 mod standing;
@@ -20,16 +21,20 @@ use laneyard_api::{
 };
 
 use self::index::Index;
+pub(crate) use self::memory::numbered;
 pub use self::observed::SessionId;
 pub(crate) use self::observed::{Observed, Report, Session, Watch};
 use self::records::{
-    Agent, Allocation, AllocationId, Backing, Claim, Composition, CompositionKey, Device, Fabric,
-    FabricPort, Host, Mount, Record, Tenant, Term, Token, Volume, VolumeKey,
+    Agent, Allocation, AllocationId, Backing, Bank, Claim, Composition, CompositionKey, Device,
+    Fabric, FabricPort, Host, Mount, Piece, Record, Region, RegionKey, Tenant, Term, Token, Volume,
+    VolumeKey,
 };
 pub use self::transaction::{Change, Step};
 pub(crate) use self::transaction::{Subject, Transaction};
 
 type Table<K, V> = OrdMap<K, Arc<V>>;
+/// A device, and an offset on it.
+type PieceKey = (DeviceId, u64);
 
 #[derive(Clone, Debug, Default)]
 pub struct Model {
@@ -48,6 +53,9 @@ pub struct Model {
     pub(crate) claims: Table<(AllocationId, Option<HostName>), Claim>,
     pub(crate) volumes: Table<VolumeKey, Volume>,
     pub(crate) mounts: Table<Uuid, Mount>,
+    pub(crate) pieces: Table<PieceKey, Piece>,
+    pub(crate) banks: Table<Uuid, Bank>,
+    pub(crate) regions: Table<RegionKey, Region>,
     pub(crate) by: Indexes,
     pub(crate) observed: Observed,
 }
@@ -70,6 +78,14 @@ pub(crate) struct Indexes {
     mount_host: Index<HostName, Uuid>,
     mount_volume: Index<VolumeKey, Uuid>,
     scratch: Index<DeviceId, Uuid>,
+    memory: Index<FabricName, DeviceId>,
+    dirty_memory: Index<DeviceId, u64>,
+    left_by: Index<CompositionKey, PieceKey>,
+    bank_owner: Index<CompositionKey, Uuid>,
+    bank_host: Index<HostName, Uuid>,
+    bank_fabric: Index<FabricName, Uuid>,
+    bank_device: Index<DeviceId, Uuid>,
+    bank_region: Index<RegionKey, Uuid>,
     waste: OrdSet<DeviceId>,
     cleaning_hosts: OrdSet<HostName>,
 }
@@ -109,6 +125,9 @@ impl Model {
             .chain(self.claims.values().cloned().map(Record::Claim))
             .chain(self.volumes.values().cloned().map(Record::Volume))
             .chain(self.mounts.values().cloned().map(Record::Mount))
+            .chain(self.pieces.values().cloned().map(Record::Piece))
+            .chain(self.banks.values().cloned().map(Record::Bank))
+            .chain(self.regions.values().cloned().map(Record::Region))
     }
 
     /// Puts or removes a record, and returns the one that had its key.
@@ -136,6 +155,9 @@ impl Model {
             Record::Claim(it) => write!(claims, Claim, it, (it.allocation, Some(it.host.clone()))),
             Record::Volume(it) => write!(volumes, Volume, it, it.key.clone()),
             Record::Mount(it) => write!(mounts, Mount, it, it.id),
+            Record::Piece(it) => write!(pieces, Piece, it, (it.device, it.span.offset)),
+            Record::Bank(it) => write!(banks, Bank, it, it.id),
+            Record::Region(it) => write!(regions, Region, it, it.key.clone()),
         };
         if let Some(old) = &old {
             self.by.set(old, false);
@@ -238,7 +260,7 @@ impl Model {
     }
 
     pub fn has_claims(&self, agent: &AgentId) -> bool {
-        self.claims_at(agent).next().is_some()
+        self.claims_at(agent).next().is_some() || self.banks_at(agent).next().is_some()
     }
 
     pub(crate) fn claims_at(&self, agent: &AgentId) -> impl Iterator<Item = &Claim> + use<'_> {
@@ -299,6 +321,9 @@ impl Indexes {
             Record::Device(device) => {
                 self.port.set(device.place.fabric_port(), device.id, member);
                 self.fabric.set(device.place.fabric.clone(), device.id, member);
+                if device.memory.is_some() {
+                    self.memory.set(device.place.fabric.clone(), device.id, member);
+                }
                 if let Some(volume) = &device.volume {
                     self.volume_drive.set(volume.clone(), device.id, member);
                 }
@@ -337,8 +362,30 @@ impl Indexes {
                     }
                 }
             }
-            Record::Term(_) | Record::Tenant(_) | Record::Agent(_) | Record::Volume(_) => {}
+            Record::Piece(piece) => self.set_piece(piece, member),
+            Record::Bank(bank) => self.set_bank(bank, member),
+            Record::Term(_)
+            | Record::Tenant(_)
+            | Record::Agent(_)
+            | Record::Volume(_)
+            | Record::Region(_) => {}
         }
+    }
+
+    fn set_piece(&mut self, piece: &Piece, member: bool) {
+        let Some(waste) = piece.waste() else { return };
+        self.dirty_memory.set(piece.device, piece.span.offset, member);
+        if let Some((key, _)) = &waste.left_by {
+            self.left_by.set(key.clone(), (piece.device, piece.span.offset), member);
+        }
+    }
+
+    fn set_bank(&mut self, bank: &Bank, member: bool) {
+        bank.owner.iter().for_each(|key| self.bank_owner.set(key.clone(), bank.id, member));
+        bank.region().into_iter().for_each(|key| self.bank_region.set(key, bank.id, member));
+        bank.seats.iter().for_each(|seat| self.bank_device.set(seat.device, bank.id, member));
+        self.bank_host.set(bank.host.clone(), bank.id, member);
+        self.bank_fabric.set(bank.fabric.clone(), bank.id, member);
     }
 }
 

@@ -4,15 +4,16 @@ use std::collections::BTreeSet;
 
 use laneyard_api::agent::{AgentId, Binding, HostOutcome};
 use laneyard_api::rest::DeviceState;
-use laneyard_api::{HostName, TenantName};
+use laneyard_api::{HostName, Kind, TenantName};
 
 use super::Model;
-use super::records::{Allocation, Device};
+use super::records::{Allocation, Device, Holder};
 
 impl Model {
     /// A device's state and, unless it is free or claimed, the reason.
     pub(crate) fn standing(&self, device: &Device) -> (DeviceState, Option<String>) {
         let (state, reason) = match self.allocation(device.id) {
+            _ if device.id.kind == Kind::Memory => return self.memory_standing(device),
             Some(allocation) if allocation.composition().is_some() => {
                 return (DeviceState::Claimed, None);
             }
@@ -34,6 +35,33 @@ impl Model {
                 }
                 None => return (DeviceState::Free, None),
             },
+        };
+        (state, Some(reason))
+    }
+
+    /// That of its busiest chunks, unless none of it can be lent.
+    fn memory_standing(&self, device: &Device) -> (DeviceState, Option<String>) {
+        let any =
+            |is_it: fn(&Holder) -> bool| self.pieces_on(device.id).any(|it| is_it(&it.holder));
+        let (state, reason) = match self.hindrance(device) {
+            _ if self.banks_from(device.id).any(|bank| bank.owner.is_some()) => {
+                return (DeviceState::Claimed, None);
+            }
+            _ if let Some(loan) = self.foreign_loans(device).next() => {
+                (DeviceState::Foreign, format!("someone else has lent its {}", loan.span))
+            }
+            Some(hindrance) => hindrance,
+            None if device.memory.is_none() => {
+                (DeviceState::Unreachable, "its fabric's driver cannot lend memory".to_owned())
+            }
+            None if any(|it| matches!(it, Holder::Waste(_))) => {
+                (DeviceState::Dirty, "some of its chunks wait to be cleaned".to_owned())
+            }
+            None if any(|_| true) => (DeviceState::Reserved, "it holds a region".to_owned()),
+            None if self.holes(device).is_empty() => {
+                (DeviceState::Quarantined, "all its chunks have poison".to_owned())
+            }
+            None => return (DeviceState::Free, None),
         };
         (state, Some(reason))
     }
@@ -76,11 +104,19 @@ impl Model {
     /// The tenants that have compositions on a host, or devices still leaving it.
     pub(crate) fn tenants_on(&self, host: &HostName) -> BTreeSet<&TenantName> {
         let owners = self.load_of(host).filter_map(|it| self.allocation(it.id)?.composition());
+        let owners = owners.chain(self.banks_on(host).filter_map(|bank| bank.owner.as_ref()));
         owners.chain(self.compositions_on(host)).map(|key| &key.tenant).collect()
     }
 
     /// A device that a host has only to clean it, and whose data is not this tenant's.
     pub(crate) fn others_waste_on(&self, host: &HostName, tenant: &TenantName) -> Option<&Device> {
+        let seats = self.banks_on(host).flat_map(|bank| &bank.seats);
+        let mut pieces = seats.filter_map(|seat| self.piece_at(seat.device, seat.span));
+        if let Some(piece) =
+            pieces.find(|it| it.waste().is_some_and(|it| it.tenant.as_ref() != Some(tenant)))
+        {
+            return Some(&self.devices[&piece.device]);
+        }
         self.load_of(host).find(|device| {
             let is_a_job = self.allocation(device.id).and_then(Allocation::composition).is_none();
             is_a_job && device.dirt.as_ref().is_some_and(|it| it.tenant.as_ref() != Some(tenant))

@@ -9,7 +9,7 @@ use laneyard_api::rest::Event;
 use laneyard_api::{DeviceId, Generation, HostName, TenantName, TermId, Uuid};
 
 use super::records::{
-    Aim, Allocation, Claim, CompositionKey, Device, FabricPort, Goal, Mount, Record,
+    Aim, Allocation, Bank, Claim, CompositionKey, Device, FabricPort, Goal, Mount, Record,
 };
 use super::{Model, Observed};
 
@@ -51,6 +51,9 @@ pub(crate) struct Transaction {
     /// Where claims may be able to move on.
     pub(crate) ports_to_advance: BTreeSet<FabricPort>,
     pub(crate) mounts_to_advance: BTreeSet<Uuid>,
+    pub(crate) banks_to_advance: BTreeSet<Uuid>,
+    /// Memory devices whose dirty chunks may be able to move on.
+    pub(crate) memory_to_tend: BTreeSet<DeviceId>,
     pub(crate) compositions_to_review: BTreeSet<CompositionKey>,
     /// Where a cleaning job may be able to start.
     pub(crate) waste_to_dispatch: BTreeSet<DeviceId>,
@@ -77,6 +80,8 @@ impl Transaction {
             new_generation: model.generation.next(),
             ports_to_advance: BTreeSet::new(),
             mounts_to_advance: BTreeSet::new(),
+            banks_to_advance: BTreeSet::new(),
+            memory_to_tend: BTreeSet::new(),
             compositions_to_review: BTreeSet::new(),
             waste_to_dispatch: BTreeSet::new(),
             hosts_to_review: BTreeSet::new(),
@@ -164,6 +169,13 @@ impl Transaction {
         changed.into_iter().for_each(|mount| self.put(mount));
     }
 
+    pub(crate) fn change_banks(&mut self, key: &CompositionKey, change: impl Fn(&mut Bank)) {
+        for mut bank in self.banks_of(key).cloned().collect::<Vec<_>>() {
+            change(&mut bank);
+            self.put(bank);
+        }
+    }
+
     /// Notes what else must be looked at now that this record has changed.
     fn follow_up(&mut self, record: &Record) {
         self.step.model.generation = self.new_generation;
@@ -172,6 +184,32 @@ impl Transaction {
                 self.compositions_to_review.insert(composition.key.clone());
                 let mounts: Vec<_> = self.mounts_of(&composition.key).map(|it| it.id).collect();
                 self.mounts_to_advance.extend(mounts);
+                self.revisit_banks(|model| model.banks_of(&composition.key).collect());
+            }
+            Record::Piece(piece) => {
+                let left_by = piece.waste().and_then(|waste| waste.left_by.clone());
+                self.compositions_to_review.extend(left_by.map(|(key, _)| key));
+                self.notify(AgentId::Fabric(self.devices[&piece.device].place.fabric.clone()));
+                self.memory_to_tend.insert(piece.device);
+                self.touched.insert(piece.device);
+            }
+            Record::Bank(bank) => {
+                self.notify(AgentId::Fabric(bank.fabric.clone()));
+                self.notify(AgentId::Host(bank.host.clone()));
+                self.banks_to_advance.insert(bank.id);
+                self.compositions_to_review.extend(bank.owner.clone());
+                self.hosts_to_review.insert(bank.host.clone());
+                self.touched.extend(bank.seats.iter().map(|seat| seat.device));
+            }
+            Record::Region(region) => {
+                self.revisit_banks(|model| model.sharers(&region.key).collect())
+            }
+            Record::Device(device) if device.memory.is_some() => {
+                self.notify(AgentId::Fabric(device.place.fabric.clone()));
+                self.memory_to_tend.insert(device.id);
+                for bank in self.banks_from(device.id).cloned().collect::<Vec<_>>() {
+                    self.follow_up(&bank.into());
+                }
             }
             Record::Allocation(allocation) => {
                 self.compositions_to_review.extend(allocation.composition().cloned());
@@ -215,9 +253,18 @@ impl Transaction {
     pub(crate) fn revisit_claims(&mut self, agent: &AgentId) {
         let ports: Vec<_> = self.claims_at(agent).map(Claim::fabric_port).collect();
         self.ports_to_advance.extend(ports);
-        if let AgentId::Host(host) = agent {
-            self.revisit_mounts(host);
+        self.revisit_banks(|model| model.banks_at(agent).collect());
+        match agent {
+            AgentId::Host(host) => self.revisit_mounts(host),
+            AgentId::Fabric(fabric) => {
+                let devices: Vec<_> = self.memory_in(fabric).map(|(device, _)| device.id).collect();
+                self.memory_to_tend.extend(devices);
+            }
         }
+    }
+
+    fn revisit_banks(&mut self, find: impl Fn(&Model) -> Vec<&Bank>) {
+        self.banks_to_advance.extend(find(&self.step.model).into_iter().map(|bank| bank.id));
     }
 
     fn revisit_mounts(&mut self, host: &HostName) {

@@ -8,7 +8,7 @@ use laneyard_api::{DeviceId, DeviceRequest, HostName, Kind, Locality, Spec};
 use super::needs::Need;
 use super::pool::{self, Pool, Tie, Unit};
 use super::refusal::Obstruction;
-use super::{Share, storage, suits};
+use super::{Provision, Share, storage, suits};
 use crate::model::records::Device;
 
 pub(super) struct Basket<'a> {
@@ -67,12 +67,13 @@ impl<'a> Basket<'a> {
         self.assigned.iter().filter(|(_, its)| **its == entry).map(|(id, _)| *id).collect()
     }
 
-    pub(super) fn share(&self, spec: &Spec) -> Share {
+    pub(super) fn share(&self, spec: &Spec, memory: Provision) -> Share {
         let entries = (spec.devices.len()..).take(spec.storage.len());
         Share {
             host: self.host.clone(),
             devices: self.contents().map(|device| device.id).collect(),
             drives: entries.map(|entry| self.chosen_for(entry)).collect(),
+            memory,
         }
     }
 

@@ -5,6 +5,7 @@
 //! smallest hole that fits, so that large holes stay whole.
 
 mod basket;
+mod memory;
 mod nearest;
 mod needs;
 mod pool;
@@ -16,10 +17,14 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use laneyard_api::{
-    DeviceId, DeviceRequest, HostName, Hosts, Labels, Locality, ModelFit, Problem, Spec, TenantName,
+    DeviceId, DeviceRequest, HostName, Hosts, Kind, Labels, Locality, ModelFit, Problem, Spec,
+    TenantName,
 };
 
 use self::basket::Basket;
+pub(crate) use self::memory::{
+    Draft, Provision, hindrances as memory_hindrances, room_to_zero, step_of, stripes_for,
+};
 pub(crate) use self::needs::answering;
 pub(crate) use self::pool::closed_to;
 use self::pool::{Pool, Tie, Unit, View};
@@ -37,6 +42,7 @@ pub(crate) struct Share {
     pub(crate) devices: Vec<DeviceId>,
     /// Those among them that each storage entry gets.
     pub(crate) drives: Vec<Vec<DeviceId>>,
+    pub(crate) memory: Provision,
 }
 
 pub(crate) fn plan(model: &Model, key: &CompositionKey, spec: &Spec) -> Result<Plan, Problem> {
@@ -76,7 +82,10 @@ pub(crate) fn lack_of_room(model: &Model, host: &HostName, devices: &[&Device]) 
 /// How many of each model a host could have, were nothing else lent.
 pub(crate) fn capacity(model: &Model, host: &HostName) -> Vec<ModelFit> {
     let reach = model.adapters(host).into_iter().flat_map(|(fabric, _)| model.devices_in(fabric));
-    let models = basket::group_by(reach.filter(|it| it.present), |it| (it.id.kind, &it.model));
+    let models =
+        basket::group_by(reach.filter(|it| it.present && it.id.kind != Kind::Memory), |it| {
+            (it.id.kind, &it.model)
+        });
     let fit = |((kind, name), devices): ((_, &String), Vec<&Device>)| {
         let (in_reach, bars_known) = (devices.len(), devices.iter().all(|it| !it.bars.is_empty()));
         let (mut fitting, mut limit) = (Vec::new(), None);
@@ -156,9 +165,11 @@ fn choose<'a>(pool: &mut Pool<'a>, spec: &'a Spec) -> Result<Plan, Obstruction> 
         if plan.len() == wanted || plan.len() + candidates.len() - tried < wanted {
             break;
         }
-        if let Some(basket) = closest_basket(pool, host, spec) {
+        if let Some(basket) = closest_basket(pool, host, spec)
+            && let Ok(mut memory) = memory::provide(pool, &[host], spec)
+        {
             pool.take(&basket.units);
-            plan.push(basket.share(spec));
+            plan.push(basket.share(spec, memory.remove(0)));
         }
     }
     if plan.len() == wanted {
@@ -245,5 +256,6 @@ fn share_out<'a>(
         return Err(Obstruction::Devices { entry, request, purpose, hosts, available });
     }
     baskets.iter().try_for_each(|(basket, _)| basket.check(pool, spec))?;
-    Ok(baskets.into_iter().map(|(basket, _)| basket.share(spec)).collect())
+    let shares = baskets.into_iter().zip(memory::provide(pool, hosts, spec)?);
+    Ok(shares.map(|((basket, _), memory)| basket.share(spec, memory)).collect())
 }

@@ -22,7 +22,11 @@ pub(super) fn nearest(
     for _ in 0..RELAXATIONS {
         spec.devices.retain(|request| request.count > 0);
         match attempt(model, key, &spec, View::Now) {
-            Ok(_) if spec.devices.is_empty() && spec.storage.is_empty() => return None,
+            Ok(_)
+                if spec.devices.is_empty() && spec.memory.is_empty() && spec.storage.is_empty() =>
+            {
+                return None;
+            }
             Ok(plan) if was_named => {
                 let hosts = Hosts::Named(plan.into_iter().map(|share| share.host).collect());
                 return Some(Spec { hosts, ..spec });
@@ -63,6 +67,7 @@ impl Obstruction {
                     Err(_) => spec.storage[at].gds = Gds::Prefer,
                 }
             }
+            Self::Memory(lack) => lack.relax(spec)?,
             Self::Mount { .. } | Self::Volume { .. } => return None,
             Self::Devices { entry, hosts, available, .. } => {
                 let request = &mut spec.devices[*entry];

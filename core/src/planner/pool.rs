@@ -6,9 +6,10 @@ use std::rc::Rc;
 
 use laneyard_api::agent::{AgentId, HostOutcome};
 use laneyard_api::rest::{DeviceState, Phase};
-use laneyard_api::{DeviceId, FabricName, HostName, Kind, Locality, Spec, TenantName};
+use laneyard_api::{DeviceId, FabricName, HostName, Kind, Locality, RegionName, Spec, TenantName};
 
 use super::basket::group_by;
+use super::memory::Stock;
 use super::refusal::Obstruction;
 use super::room;
 use crate::model::Model;
@@ -96,6 +97,9 @@ pub(super) struct Pool<'a> {
     /// Filled as hosts need them, so that other fabrics cost nothing.
     fabrics: BTreeMap<&'a FabricName, Vec<Unit<'a>>>,
     taken: BTreeSet<DeviceId>,
+    pub(super) stock: Stock,
+    /// How many more hosts each region has been planned for.
+    pub(super) sharers: BTreeMap<RegionName, usize>,
     /// Whether a host is kept from devices that have failed on it, and whether any has been.
     is_wary: bool,
     has_withheld: bool,
@@ -121,6 +125,8 @@ impl<'a> Pool<'a> {
             traffic: BTreeMap::new(),
             fabrics: BTreeMap::new(),
             taken: BTreeSet::new(),
+            stock: Stock::default(),
+            sharers: BTreeMap::new(),
             is_wary: true,
             has_withheld: false,
             is_careful: false,
@@ -141,7 +147,7 @@ impl<'a> Pool<'a> {
     }
 
     pub(super) fn put_back_all(&mut self) {
-        self.taken.clear();
+        (self.taken, self.stock, self.sharers) = Default::default();
     }
 
     /// Offers failed devices too from now on. Returns whether that adds any.
@@ -155,7 +161,8 @@ impl<'a> Pool<'a> {
         let mut offer = Vec::new();
         for (fabric, _) in self.model.adapters(host) {
             if !self.fabrics.contains_key(fabric) {
-                let ports = group_by(self.model.devices_in(fabric), |device| &device.place.port);
+                let devices = self.model.devices_in(fabric).filter(|it| it.id.kind != Kind::Memory);
+                let ports = group_by(devices, |device| &device.place.port);
                 let units = ports.into_values().filter_map(|devices| self.unit(devices)).collect();
                 self.fabrics.insert(fabric, units);
                 self.count_traffic(fabric);

@@ -11,6 +11,7 @@ use laneyard_api::{
 use laneyard_topology::Misfit;
 
 use super::basket::group_by;
+use super::memory::Lack;
 use super::nearest::nearest;
 use super::pool::View;
 use super::{attempt, suits};
@@ -75,6 +76,7 @@ pub(super) enum Obstruction {
     Volume {
         why: String,
     },
+    Memory(Box<Lack>),
     Gds {
         entry: usize,
         host: HostName,
@@ -176,6 +178,7 @@ impl Obstruction {
                     "{chassis} would have to supply {needed} W{others} but its budget is {budget} W (`power_budget`)"
                 )
             }
+            Self::Memory(lack) => lack.describe(model, view),
             Self::Gds { host, why, .. } => format!("GDS is required, but on {host} {why}"),
             Self::Device { why, .. }
             | Self::Host { why, .. }
@@ -222,6 +225,7 @@ impl Obstruction {
             Self::Gds { host, .. } => {
                 Obstacle { host: Some(host.clone()), ..Obstacle::new(ObstacleKind::Gds) }
             }
+            Self::Memory(lack) => lack.obstacle(),
             Self::Volume { .. } => Obstacle::new(ObstacleKind::Volume),
             Self::HostLimit { host, needed, limit, .. } => Obstacle {
                 host: Some(host.clone()),

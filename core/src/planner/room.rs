@@ -96,6 +96,7 @@ pub(crate) fn usable_ports(model: &Model, adapter: &Adapter) -> Vec<HotplugPort>
     };
     let has_gate = all.iter().any(|port| port.gated);
     match &adapter.slots[..] {
+        [] if adapter.hotplug_ports == Some(0) => Vec::new(),
         [] => all.iter().filter(|port| port.gated || !has_gate).cloned().collect(),
         slots => slots.iter().map(described).collect(),
     }

@@ -6,8 +6,8 @@ use laneyard_api::agent::HostOutcome;
 use laneyard_api::rest::{self, CompositionState, Milestone, Phase};
 use laneyard_api::{Code, CompositionName, DeviceId, Kind, Problem, TenantName};
 
-use super::storage;
 use super::waiting::{needs_power_off, waiting_for};
+use super::{memory, storage};
 use crate::model::Model;
 use crate::model::records::{Allocation, Claim, Composition, CompositionKey, Goal, Stage};
 
@@ -56,7 +56,10 @@ pub fn outline(model: &Model, composition: &Composition) -> rest::Composition {
     let allocations = model.allocations_of(&composition.key);
     let mut claims: Vec<_> =
         allocations.filter_map(|allocation| claim(model, allocation)).collect();
-    claims.sort_by(|a, b| (&a.host, a.device).cmp(&(&b.host, b.device)));
+    claims.extend(memory::claims(model, &composition.key));
+    claims.sort_by_key(|it| (it.host.clone(), it.device, it.offset_bytes));
+    let files = model.banks_of(&composition.key).filter(|bank| bank.loses_data());
+    let files: BTreeSet<_> = files.flat_map(|bank| &bank.seats).map(|seat| seat.device).collect();
     rest::Composition {
         id: composition.id.clone(),
         name: composition.key.name.clone(),
@@ -72,7 +75,8 @@ pub fn outline(model: &Model, composition: &Composition) -> rest::Composition {
         created_by: composition.created_by.clone(),
         expires_at: None,
         claims,
-        erases: erases(model, &composition.key).collect(),
+        erases: erases(model, &composition.key).chain(files).collect(),
+        memory: memory::of_composition(model, composition),
         mounts,
         paths: Vec::new(),
     }
@@ -131,5 +135,9 @@ fn claim(model: &Model, allocation: &Allocation) -> Option<rest::Claim> {
         uuid: device.uuid.clone(),
         address: claim.address.clone(),
         device_path: claim.device_path.clone(),
+        offset_bytes: None,
+        size_bytes: None,
+        region: None,
+        numa_node: None,
     })
 }

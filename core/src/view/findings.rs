@@ -108,6 +108,7 @@ pub(super) fn of_host(model: &Model, host: &Host) -> Vec<Finding> {
         problem(Code::Stuck, what, "Restart the host. The device stays bound until then");
     }
     found.extend(of_setup(model, host));
+    found.extend(super::memory::movable_warning(model, host));
     found.extend(strays(model, name).into_iter().map(|(slot, id)| {
         let detail =
             format!("slot {slot} holds a device ({id}) that no fabric has bound to this host");
@@ -202,6 +203,9 @@ pub fn host_check(model: &Model, host: &Host) -> HostCheck {
         findings.push(Code::NoRoom.found(Severity::Warning, detail, limit));
     }
     findings.extend(closed_routes(model, &host.name));
+    if adapters.iter().any(|(fabric, _)| model.memory_in(fabric).next().is_some()) {
+        findings.extend(planner::memory_hindrances(host));
+    }
     let is_unread = ports.iter().all(|port| port.prefetchable_window_bytes.is_none());
     if is_unread && !adapters.is_empty() && !host.changes_only_while_off() {
         let detail =

@@ -3,20 +3,22 @@
 
 mod composition;
 mod findings;
+mod memory;
 mod storage;
 mod waiting;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 
 use laneyard_api::agent::{AgentId, Binding};
 use laneyard_api::rest::{self, AgentState, AgentStatus};
-use laneyard_api::{DeviceId, FabricName, HostName, Kind, Slot, TenantName, TokenName};
+use laneyard_api::{ByteSize, DeviceId, FabricName, HostName, Kind, Slot, TenantName, TokenName};
 
 pub(crate) use self::composition::erases;
 pub use self::composition::{Outcome, composition, compositions, outcome, outline};
 pub use self::findings::host_check;
 pub(crate) use self::findings::{link_findings, strays};
+pub use self::memory::{is_being_cleared, region, regions};
 pub use self::storage::{is_verifying, volume, volumes};
 use crate::model::Model;
 use crate::model::records::{Device, Fabric, Host, Tenant, Token};
@@ -58,7 +60,7 @@ pub fn device(model: &Model, device: &Device, seen_by: Option<&TenantName>) -> r
     };
     let neighbours = model.devices_at(&device.place.fabric_port());
     let neighbours = neighbours.filter(|it| it.present && device.present && it.id != device.id);
-    rest::Device {
+    let mut shown = rest::Device {
         id: device.id,
         kind: device.id.kind,
         vendor: device.vendor.clone(),
@@ -79,19 +81,25 @@ pub fn device(model: &Model, device: &Device, seen_by: Option<&TenantName>) -> r
         serial: device.serial.clone(),
         uuid: device.uuid.clone(),
         size_bytes: device.size_bytes,
+        free_bytes: None,
+        memory: None,
         bars_bytes: device.bars.iter().map(|bar| bar.size).collect(),
         power_watts: device.power_watts,
         quarantine: device.quarantine.clone(),
         maintenance: model.maintenance(device),
         needs_cleaning: device.dirt.is_some(),
         findings: findings::of_device(model, device),
-    }
+    };
+    memory::complete(model, device, seen_by, &mut shown);
+    shown
 }
 
 /// Whether a device's cleaning job has come to an end, be it a quarantine.
 pub fn has_been_cleaned(model: &Model, id: DeviceId) -> bool {
     let is_on_a_job = model.allocation(id).is_some_and(|it| it.composition().is_none());
-    !is_on_a_job && model.waste().all(|device| device.id != id)
+    !is_on_a_job
+        && model.waste().all(|device| device.id != id)
+        && !is_being_cleared(model, id, model.devices[&id].whole_span())
 }
 
 fn agent_status(model: &Model, agent: &AgentId) -> AgentStatus {
@@ -113,6 +121,10 @@ pub fn hosts(model: &Model, cursor: Option<HostName>) -> impl Iterator<Item = &H
     model.hosts.range(after(cursor)).map(|(_, host)| &**host)
 }
 
+fn memory_on<'a>(model: &'a Model, host: &HostName) -> impl Iterator<Item = DeviceId> + use<'a> {
+    model.banks_on(host).flat_map(|bank| &bank.seats).map(|seat| seat.device)
+}
+
 pub fn host(model: &Model, host: &Host, tenant: &TenantName) -> rest::Host {
     let Host { name, facts, .. } = host;
     let (agent, facts) = (AgentId::Host(name.clone()), facts.as_ref());
@@ -127,12 +139,20 @@ pub fn host(model: &Model, host: &Host, tenant: &TenantName) -> rest::Host {
         agent: agent_status(model, &agent),
         labels: facts.map(|facts| facts.labels.clone()).unwrap_or_default(),
         adapters: adapters.collect(),
-        devices: model.claims_at(&agent).map(|claim| claim.device()).collect(),
+        devices: Vec::from_iter(
+            model
+                .claims_at(&agent)
+                .map(|claim| claim.device())
+                .chain(memory_on(model, name))
+                .collect::<BTreeSet<_>>(),
+        ),
         compositions: compositions.map(|key| key.name.clone()).collect(),
         kernel: facts.and_then(|facts| facts.kernel.clone()),
         hot_plug: facts.map(|facts| facts.hot_plug),
         max_devices: facts.and_then(|facts| facts.max_devices),
         ports: facts.map(|facts| facts.ports.clone()).unwrap_or_default(),
+        memory: facts.map(|facts| facts.memory.clone()),
+        claimed_memory_bytes: ByteSize(model.banks_on(name).map(|it| it.total(it.each)).sum()),
         gated: facts.map(|_| host.is_gated()),
         cleaning: host.cleaning,
         agentless: host.agentless,
@@ -149,8 +169,8 @@ pub fn reclamation(
     name: &HostName,
     tenant: &TenantName,
 ) -> rest::Reclamation {
-    let had: BTreeMap<_, _> =
-        before.load_of(name).map(|it| (it.id, device(before, it, None))).collect();
+    let all = before.load_of(name).chain(memory_on(before, name).map(|id| &*before.devices[&id]));
+    let had: BTreeMap<_, _> = all.map(|it| (it.id, device(before, it, None))).collect();
     let is_doomed = |id: &DeviceId| {
         let is_kept = after
             .allocation(*id)

@@ -10,14 +10,14 @@ use super::StoreError;
 
 enum Value {
     Text(String),
-    Number(u32),
+    Number(u64),
 }
 
 type Key = Vec<(&'static str, Value)>;
 
 fn locate(record: &Record) -> (&'static str, Key) {
     let text = |column, value: &dyn ToString| (column, Value::Text(value.to_string()));
-    let number = |column, value| (column, Value::Number(value));
+    let number = |column, value: u64| (column, Value::Number(value));
     match record {
         Record::Term(it) => ("terms", vec![text("id", &it.id)]),
         Record::Tenant(it) => ("tenants", vec![text("name", &it.name)]),
@@ -30,18 +30,27 @@ fn locate(record: &Record) -> (&'static str, Key) {
             ("compositions", vec![text("tenant", &it.key.tenant), text("name", &it.key.name)])
         }
         Record::Allocation(it) => {
-            let (first, last) = (it.id.first_chunk, it.last_chunk);
+            let (first, last) = (it.id.first_chunk.into(), it.last_chunk.into());
             let device = text("device", &it.id.device);
             ("allocations", vec![device, number("first_chunk", first), number("last_chunk", last)])
         }
         Record::Claim(it) => {
-            let first = number("first_chunk", it.allocation.first_chunk);
+            let first = number("first_chunk", it.allocation.first_chunk.into());
             ("claims", vec![text("device", &it.device()), first, text("host", &it.host)])
         }
         Record::Volume(it) => {
             ("volumes", vec![text("tenant", &it.key.tenant), text("name", &it.key.name)])
         }
         Record::Mount(it) => ("mounts", vec![text("id", &it.id)]),
+        Record::Piece(it) => {
+            let (first, last) = (it.span.offset, it.span.end().saturating_sub(1));
+            let device = text("device", &it.device);
+            ("allocations", vec![device, number("first_chunk", first), number("last_chunk", last)])
+        }
+        Record::Bank(it) => ("banks", vec![text("id", &it.id)]),
+        Record::Region(it) => {
+            ("regions", vec![text("tenant", &it.key.tenant), text("name", &it.key.name)])
+        }
     }
 }
 
@@ -58,7 +67,9 @@ pub(super) async fn load(connection: &mut SqliteConnection) -> Result<Vec<Record
     load!(
         "terms" => Term, "tenants" => Tenant, "tokens" => Token, "agents" => Agent,
         "fabrics" => Fabric, "hosts" => Host, "devices" => Device, "compositions" => Composition,
-        "allocations" => Allocation, "claims" => Claim, "volumes" => Volume, "mounts" => Mount
+        "allocations WHERE device NOT LIKE 'memory-%'" => Allocation, "claims" => Claim,
+        "allocations WHERE device LIKE 'memory-%'" => Piece, "banks" => Bank, "regions" => Region,
+        "volumes" => Volume, "mounts" => Mount
     );
     Ok(records)
 }
@@ -83,7 +94,11 @@ pub(super) async fn apply(
             "INSERT INTO {table} ({}, body) SELECT {}, ${body} {}",
             each(|column, _| column.to_owned(), ", "),
             each(|_, number| format!("${number}"), ", "),
-            if matches!(record, Record::Allocation(_)) { NO_OVERLAP } else { "" },
+            if matches!(record, Record::Allocation(_) | Record::Piece(_)) {
+                NO_OVERLAP
+            } else {
+                ""
+            },
         ),
         Change::Update(_) => format!("UPDATE {table} SET body = ${body} WHERE {}", this_row()),
         Change::Delete(_) => format!("DELETE FROM {table} WHERE {}", this_row()),
@@ -92,7 +107,7 @@ pub(super) async fn apply(
     for (_, value) in &key {
         query = match value {
             Value::Text(text) => query.bind(text),
-            Value::Number(number) => query.bind(i64::from(*number)),
+            Value::Number(number) => query.bind(number.cast_signed()),
         };
     }
     if !matches!(change, Change::Delete(_)) {

@@ -117,7 +117,10 @@ impl Lender {
     }
 
     /// The commands that could be given, each with the entry that needs it and when it is due.
-    fn work<'a>(&self, facts: Facts<'a>) -> Vec<(MemoryCommand, Option<&'a MemoryEntry>, Duration)> {
+    fn work<'a>(
+        &self,
+        facts: Facts<'a>,
+    ) -> Vec<(MemoryCommand, Option<&'a MemoryEntry>, Duration)> {
         let due = |effort: Option<&Effort>| effort.map_or(Duration::ZERO, |it| it.not_before);
         let is_idle = |it: &&MemoryCommand| self.efforts.get(it).is_none_or(|it| !it.running);
         let doubtful = facts.journal.iter().filter(is_idle);
@@ -182,7 +185,8 @@ impl Lender {
                     reading.loans.iter().any(|it| it.touches(port, *span))
                 }
             };
-            let is_current = |(id, generation)| self.entries.get(&id).is_some_and(|it| it.0 == generation);
+            let is_current =
+                |(id, generation)| self.entries.get(&id).is_some_and(|it| it.0 == generation);
             facts.journal.contains(command)
                 || number < effort.fresh_from
                 || effort.purpose.is_some_and(is_current) && !has_worked

@@ -99,7 +99,9 @@ impl Procedure {
     ) -> Next {
         let next = match sight {
             Sight::Unknown(why) => Next::Say(HostOutcome::Failed(why)),
-            Sight::Stack(_) | Sight::Mapping(_) => Next::Say(HostOutcome::Failed("it is not a device".to_owned())),
+            Sight::Stack(_) | Sight::Mapping(_) => {
+                Next::Say(HostOutcome::Failed("it is not a device".to_owned()))
+            }
             Sight::Working => waiting("a step that the agent began before its restart"),
             Sight::Absent => self.absent(want, now),
             Sight::Present(found) => {

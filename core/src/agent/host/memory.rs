@@ -52,7 +52,17 @@ fn fail(why: impl Into<String>) -> Next {
 impl Procedure {
     pub(super) fn new(want: HostWant, patience: Duration, cleaning: Option<Cleaning>) -> Self {
         let (found, opened, last_step, failures, refusal, waiting_since) = Default::default();
-        Self { want, patience, found, opened, last_step, failures, refusal, waiting_since, cleaning }
+        Self {
+            want,
+            patience,
+            found,
+            opened,
+            last_step,
+            failures,
+            refusal,
+            waiting_since,
+            cleaning,
+        }
     }
 
     pub(super) fn cleaning(&self) -> Option<&Cleaning> {
@@ -151,8 +161,9 @@ impl Procedure {
 
     fn clean(&mut self, item: &MemoryItem, mapping: &Mapping, now: Duration) -> Next {
         // Someone could have written to it since.
-        if let Range::Whole { exposure: Exposure::Dax | Exposure::Ram { online: 1.., .. }, .. } =
-            mapping.range
+        if let Range::Whole {
+            exposure: Exposure::Dax | Exposure::Ram { online: 1.., .. }, ..
+        } = mapping.range
         {
             self.cleaning.take_if(|cleaning| matches!(cleaning, Cleaning::Done { .. }));
         }
@@ -192,7 +203,9 @@ impl Procedure {
         let why = match (step, result) {
             (MemoryStep::Zero, result) => {
                 self.cleaning = Some(match result {
-                    Ok(method) => Cleaning::Done { method: method.unwrap_or_default(), serial: None },
+                    Ok(method) => {
+                        Cleaning::Done { method: method.unwrap_or_default(), serial: None }
+                    }
                     Err(Setback::Failed(why)) => Cleaning::Failed(why),
                     Err(Setback::Unable(why)) => Cleaning::Skipped(why),
                 });

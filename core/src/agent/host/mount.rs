@@ -56,9 +56,9 @@ impl Procedure {
             Sight::Stack(stack) if self.is_wanted => self.bring_up(item, *stack),
             Sight::Stack(stack) => take_down(item, &stack),
             Sight::Unknown(why) => fail(why),
-            Sight::Working | Sight::Absent | Sight::Present(_) | Sight::Mapping(_) => Next::Say(HostOutcome::Waiting(
-                "a step that the agent began before its restart".to_owned(),
-            )),
+            Sight::Working | Sight::Absent | Sight::Present(_) | Sight::Mapping(_) => Next::Say(
+                HostOutcome::Waiting("a step that the agent began before its restart".to_owned()),
+            ),
         };
         // A step that has changed nothing is not repeated without a pause.
         match (self.last_step.take(), next) {

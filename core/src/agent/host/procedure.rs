@@ -26,7 +26,9 @@ impl Procedure {
         match entry.item {
             HostItem::Device(_) => Self::Device(device::Procedure::new(patience, cleaning).into()),
             HostItem::Mount(_) => Self::Mount(mount::Procedure::new(entry.want, patience)),
-            HostItem::Memory(_) => Self::Memory(memory::Procedure::new(entry.want, patience, cleaning)),
+            HostItem::Memory(_) => {
+                Self::Memory(memory::Procedure::new(entry.want, patience, cleaning))
+            }
         }
     }
 

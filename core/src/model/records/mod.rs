@@ -1,6 +1,7 @@
 //! What the director stores. These types, as JSON, are the database's format: a new field needs a
 //! default, and no field may change its meaning.
 
+mod memory;
 mod storage;
 
 use std::collections::BTreeMap;
@@ -12,11 +13,12 @@ use laneyard_api::agent::{AgentId, HostWant};
 use laneyard_api::rest::{CompositionState, Phase, Role};
 use laneyard_api::{
     Bar, ByteSize, ChassisName, CompositionId, CompositionName, DeviceId, FabricName, Fingerprint,
-    Gate, Generation, HostFacts, HostName, Inventory, PciId, Port, Problem, Spec, TenantName,
-    TermId, TokenName,
+    Gate, Generation, HostFacts, HostName, Inventory, MemoryFacts, PciId, Port, Problem, Span,
+    Spec, TenantName, TermId, TokenName,
 };
 use serde::{Deserialize, Serialize};
 
+pub use self::memory::{Bank, Holder, Piece, Region, RegionKey, Seat, Stripe, Waste};
 pub use self::storage::{Aim, Array, Backing, Mount, Volume, VolumeKey};
 
 macro_rules! record {
@@ -48,7 +50,10 @@ record!(
     Allocation,
     Claim,
     Volume,
-    Mount
+    Mount,
+    Piece,
+    Bank,
+    Region
 );
 
 /// One director's time in charge. It owns the generations from `first` up to the next term's.
@@ -156,6 +161,12 @@ pub struct Device {
     pub dirt: Option<Dirt>,
     /// While it has one, it is lent only with that volume, and nothing cleans it.
     pub volume: Option<VolumeKey>,
+    /// What its driver last said of a memory device.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub memory: Option<MemoryFacts>,
+    /// The chunks that have ever had poison, in order, until an administrator admits them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub poisoned: Vec<Span>,
 }
 
 impl Device {
@@ -253,7 +264,8 @@ pub struct AllocationId {
     pub first_chunk: u32,
 }
 
-/// A range of a device's chunks, given to one owner. A whole device is the range of all chunks.
+/// A whole device, given to one owner. It is stored as the range of all chunks, beside the pieces
+/// of memory devices.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Allocation {
     pub id: AllocationId,

@@ -89,7 +89,7 @@ pub enum Backing {
     Volume(VolumeKey),
 }
 
-/// What a mount's owner wants of it, as a `Goal` is of an allocation.
+/// What the owner of a mount or a bank wants of it, as a `Goal` is of an allocation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Aim {

@@ -1,6 +1,8 @@
 //! What must hold of any model. It shares no code with the planner or the state machine, and
 //! reads the records rather than their indexes, so that one mistake is not made twice.
 
+mod memory;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use laneyard_api::agent::HostWant;
@@ -27,6 +29,7 @@ pub fn check_bookkeeping(model: &Model) -> Vec<String> {
     for composition in model.compositions.values() {
         let held = held.remove(&Some(&composition.key)).unwrap_or_default();
         wrong.extend(check_composition(composition, &held));
+        wrong.extend(memory::check_composition(model, composition));
     }
     if Model::load(model.generation, model.sequence, model.records()).by != model.by {
         wrong.push("the indexes disagree with the records".to_owned());
@@ -37,8 +40,11 @@ pub fn check_bookkeeping(model: &Model) -> Vec<String> {
 /// The part of `check` that safety rests on: who has which device.
 pub fn check_lending(model: &Model) -> Vec<String> {
     let allocated = model.allocations.keys().map(|id| id.device);
+    let allocated = allocated.chain(model.pieces.keys().map(|(device, _)| *device));
+    let seats = model.banks.values().flat_map(|bank| &bank.seats);
+    let allocated = allocated.chain(seats.map(|seat| seat.device));
     let devices = allocated.chain(model.claims.values().map(|claim| claim.device())).collect();
-    [check_devices(model, &devices), check_storage(model)].concat()
+    [check_devices(model, &devices), check_storage(model), memory::check_regions(model)].concat()
 }
 
 fn check_storage(model: &Model) -> Vec<String> {
@@ -119,6 +125,7 @@ pub(crate) fn check_devices(model: &Model, devices: &BTreeSet<DeviceId>) -> Vec<
             let same_port = claim.fabric == device.place.fabric && claim.port == device.place.port;
             expect(same_port, "is claimed on a port that it is not behind");
         }
+        memory::check_device(model, id, &mut expect);
         for neighbour in model.devices_at(&device.place.fabric_port()) {
             let (theirs, owned) =
                 (claims_on(model, neighbour.id), allocations_on(model, neighbour.id));

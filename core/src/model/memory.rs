@@ -1,0 +1,213 @@
+//! Finding pieces, banks and regions, and what is left of a memory device.
+
+use std::sync::Arc;
+
+use laneyard_api::agent::{AgentId, EntryId, HostOutcome, Loan, MemoryOutcome};
+use laneyard_api::{
+    DeviceId, FabricName, Generation, HostName, Kind, MemoryFacts, MemoryRequest, Problem, Span,
+    Spec, Uuid,
+};
+
+use super::records::{Bank, CompositionKey, Device, Holder, Piece, Region, RegionKey, Seat};
+use super::{Model, no_such};
+
+/// A spec's memory entries, each with its place among those of its sort. That is what a bank
+/// remembers, so a resize can tell which entry has changed.
+pub(crate) fn numbered(spec: &Spec) -> impl Iterator<Item = (usize, &MemoryRequest)> {
+    let before =
+        |at: usize, it| spec.memory[..at].iter().filter(|other| is_alike(other, it)).count();
+    spec.memory.iter().enumerate().map(move |(at, request)| (before(at, request), request))
+}
+
+fn is_alike(a: &MemoryRequest, b: &MemoryRequest) -> bool {
+    (&a.region, a.mode, a.interleave, a.read_only) == (&b.region, b.mode, b.interleave, b.read_only)
+}
+
+impl Bank {
+    /// The entry of a spec that it is for.
+    pub(crate) fn entry_in<'a>(&self, spec: &'a Spec) -> Option<&'a MemoryRequest> {
+        spec.memory.iter().filter(|it| is_alike(it, &self.request)).nth(self.nth)
+    }
+}
+
+impl Device {
+    pub(crate) fn whole_span(&self) -> Span {
+        Span { offset: 0, size: self.size_bytes.unwrap_or_default().0 }
+    }
+
+    pub(crate) fn can_sanitize(&self) -> bool {
+        self.memory.as_ref().is_some_and(|facts| facts.can_sanitize)
+    }
+}
+
+impl Model {
+    pub fn region(&self, key: &RegionKey) -> Result<&Region, Problem> {
+        let theirs = self.regions.keys().filter(|other| other.tenant == key.tenant);
+        let found = self.regions.get(key).map(Arc::as_ref);
+        found.ok_or_else(|| no_such("region", key.name.as_str(), theirs.map(|it| it.name.as_str())))
+    }
+
+    /// Those that have gone too.
+    pub(crate) fn memory_in(
+        &self,
+        fabric: &FabricName,
+    ) -> impl Iterator<Item = (&Device, &MemoryFacts)> + use<'_> {
+        let devices = self.by.memory.get(fabric).map(|id| &*self.devices[id]);
+        devices.filter_map(|device| Some((device, device.memory.as_ref()?)))
+    }
+
+    pub(crate) fn all_memory(&self) -> impl Iterator<Item = (&Device, &MemoryFacts)> {
+        let [first, last] = [0, u32::MAX].map(|number| DeviceId { kind: Kind::Memory, number });
+        self.devices.range(first..=last).filter_map(|(_, it)| Some((&**it, it.memory.as_ref()?)))
+    }
+
+    /// By offset.
+    pub fn pieces_on(&self, device: DeviceId) -> impl Iterator<Item = &Piece> {
+        self.pieces.range((device, 0)..=(device, u64::MAX)).map(|(_, piece)| &**piece)
+    }
+
+    pub(crate) fn piece_at(&self, device: DeviceId, span: Span) -> Option<&Piece> {
+        self.pieces.get(&(device, span.offset)).map(Arc::as_ref)
+    }
+
+    /// What is neither allocated nor poisoned.
+    pub(crate) fn holes(&self, device: &Device) -> Vec<Span> {
+        let taken = self.pieces_on(device.id).map(|piece| piece.span);
+        device.whole_span().without(taken.chain(device.poisoned.iter().copied()))
+    }
+
+    pub(crate) fn dirty_memory(&self) -> impl Iterator<Item = DeviceId> {
+        self.by.dirty_memory.keys().copied()
+    }
+
+    /// The waste that a composition waits to see cleared.
+    pub(crate) fn left_by(&self, key: &CompositionKey) -> impl Iterator<Item = &Piece> + use<'_> {
+        self.by.left_by.get(key).map(|id| &*self.pieces[id])
+    }
+
+    pub(crate) fn banks_of(&self, key: &CompositionKey) -> impl Iterator<Item = &Bank> + use<'_> {
+        self.by.bank_owner.get(key).map(|id| &*self.banks[id])
+    }
+
+    pub(crate) fn banks_on(&self, host: &HostName) -> impl Iterator<Item = &Bank> + use<'_> {
+        self.by.bank_host.get(host).map(|id| &*self.banks[id])
+    }
+
+    /// Those that have chunks of a device.
+    pub fn banks_from(&self, device: DeviceId) -> impl Iterator<Item = &Bank> {
+        self.by.bank_device.get(&device).map(|id| &*self.banks[id])
+    }
+
+    pub(crate) fn banks_at(&self, agent: &AgentId) -> impl Iterator<Item = &Bank> + use<'_> {
+        let ids = match agent {
+            AgentId::Fabric(fabric) => self.by.bank_fabric.get(fabric).collect::<Vec<_>>(),
+            AgentId::Host(host) => self.by.bank_host.get(host).collect(),
+        };
+        ids.into_iter().map(|id| &*self.banks[id])
+    }
+
+    pub(crate) fn sharers(&self, key: &RegionKey) -> impl Iterator<Item = &Bank> + use<'_> {
+        self.by.bank_region.get(key).map(|id| &*self.banks[id])
+    }
+
+    /// The oldest first, and those that are leaving too.
+    pub(crate) fn banks_for(
+        &self,
+        (key, host): (&CompositionKey, &HostName),
+        (nth, request): (usize, &MemoryRequest),
+    ) -> Vec<&Bank> {
+        let is_it = |it: &&Bank| it.nth == nth && is_alike(&it.request, request);
+        let ours = self.banks_on(host).filter(|bank| bank.owner.as_ref() == Some(key));
+        let mut banks: Vec<_> = ours.filter(is_it).collect();
+        banks.sort_by_key(|bank| (bank.born, bank.seats[0].device, bank.seats[0].span));
+        banks
+    }
+
+    /// The banks in which hosts have a piece, be it only to zero it.
+    pub(crate) fn banks_with(&self, piece: &Piece) -> Vec<&Bank> {
+        match &piece.holder {
+            Holder::Bank(id) => vec![&self.banks[id]],
+            Holder::Region(key) => self.sharers(key).collect(),
+            Holder::Waste(waste) => waste.job.iter().map(|id| &*self.banks[id]).collect(),
+        }
+    }
+
+    pub(crate) fn tag(&self, bank: &Bank) -> Uuid {
+        bank.region().map_or(bank.id, |key| self.regions[&key].tag)
+    }
+
+    pub(crate) fn loan(&self, bank: &Bank, Seat { port, span, slot, .. }: &Seat) -> Loan {
+        let (upstream, tag) = (bank.upstream.clone(), Some(self.tag(bank)));
+        Loan { port: port.clone(), span: *span, upstream, slot: *slot, tag, access: bank.sharing() }
+    }
+
+    /// What the fabric agent sees lent from a device, whoever lent it.
+    pub(crate) fn loans_of<'a>(&'a self, device: &'a Device) -> impl Iterator<Item = &'a Loan> {
+        let report = self.fabric_report(&device.place.fabric).filter(|_| device.present);
+        report.into_iter().flat_map(|it| &it.loans).filter(|it| it.port == device.place.port)
+    }
+
+    /// Those of them that no bank accounts for.
+    pub(crate) fn foreign_loans<'a>(
+        &'a self,
+        device: &'a Device,
+    ) -> impl Iterator<Item = &'a Loan> {
+        let is_of =
+            |bank: &Bank, loan: &Loan| bank.seats.iter().any(|it| self.loan(bank, it).is(loan));
+        self.loans_of(device)
+            .filter(move |loan| !self.banks_from(device.id).any(|it| is_of(it, loan)))
+    }
+
+    /// As for a claim, an answer counts only for the generation that it echoes.
+    pub(crate) fn memory_answer(
+        &self,
+        fabric: &FabricName,
+        (id, generation): (Uuid, Generation),
+    ) -> Option<&MemoryOutcome> {
+        let answer = self.fabric_report(fabric)?.memory.get(&id)?;
+        (answer.generation == generation && !self.is_frozen(fabric)).then_some(&answer.outcome)
+    }
+
+    pub(crate) fn lender_answer(&self, bank: &Bank) -> Option<&MemoryOutcome> {
+        self.memory_answer(&bank.fabric, (bank.id, bank.fabric_generation))
+    }
+
+    pub(crate) fn bank_answer(&self, bank: &Bank) -> Option<&HostOutcome> {
+        let answer = self.host_report(&bank.host)?.answers.get(&EntryId::of_memory(bank.id))?;
+        let is_current = bank.order.is_some_and(|(_, generation)| generation == answer.generation);
+        (is_current && !self.is_frozen(&bank.fabric)).then_some(&answer.outcome)
+    }
+
+    /// What has gone wrong with some chunks of a device.
+    pub(crate) fn damage(&self, id: DeviceId, span: Span) -> Option<String> {
+        let device = &self.devices[&id];
+        let poison = || device.poisoned.iter().find(|it| it.overlaps(span));
+        match device.memory.as_ref().and_then(|facts| facts.fault.as_ref()) {
+            _ if !device.present => Some(format!("{id} has left its slot")),
+            Some(fault) => Some(format!("{id} has failed: {fault}")),
+            None => Some(format!("{id} has poison in its {}", poison()?)),
+        }
+    }
+
+    /// Why a region cannot be given to another host now.
+    pub(crate) fn region_trouble(&self, region: &Region) -> Option<String> {
+        let trouble = |id: DeviceId| {
+            let (state, why) = self.hindrance(&self.devices[&id])?;
+            Some(format!("{id} is {state}: {why}"))
+        };
+        let mut stripes = region.stripes.iter();
+        let found =
+            stripes.find_map(|it| self.damage(it.device, it.span).or_else(|| trouble(it.device)));
+        region.lost.clone().or(found)
+    }
+
+    /// The least of what each of its devices allows.
+    pub(crate) fn region_limit<T: Ord + Default>(
+        &self,
+        region: &Region,
+        of: fn(&MemoryFacts) -> T,
+    ) -> T {
+        let facts = region.stripes.iter().filter_map(|it| self.devices[&it.device].memory.as_ref());
+        facts.map(of).min().unwrap_or_default()
+    }
+}
