@@ -1,5 +1,6 @@
 //! Commands that change compositions.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::Read;
 
@@ -14,7 +15,7 @@ use serde_json::{Map, Value, json};
 use crate::args::{Amount, Amounts, Apply, Compose, How, Resize};
 use crate::compositions::{dry_run, summary};
 use crate::output::{confirm, decode, note};
-use crate::{Context, progress};
+use crate::{Context, memory, progress};
 
 impl Amounts {
     fn by_kind(&self) -> [(&'static str, &[Amount]); 4] {
@@ -61,7 +62,7 @@ pub(crate) async fn compose(cx: &Context, request: Compose) -> Result<()> {
         },
         "devices": devices,
         "labels": labels(request.label)?,
-        "memory": request.memory.iter().map(|size| json!({"size": size})).collect::<Value>(),
+        "memory": ([request.amounts.memory, request.amounts.region].concat()),
         "storage": request.amounts.storage,
         "lease": request.lease,
     });
@@ -119,7 +120,7 @@ pub(crate) async fn apply(
 
 pub(crate) async fn resize(
     cx: &Context,
-    Resize { name, amounts, remove, unmount, allow_erase, how }: Resize,
+    Resize { name, amounts, remove, unmount, detach, allow_erase, how }: Resize,
 ) -> Result<()> {
     if !remove.is_empty() {
         return transfer(cx, &name, "remove", &remove, allow_erase, &how).await;
@@ -142,6 +143,8 @@ pub(crate) async fn resize(
         }
     }
     spec["devices"] = devices.into();
+    let memory = memory::resized(&spec["memory"], amounts.memory, amounts.region, &detach);
+    spec["memory"] = memory.with_context(|| format!("cannot resize {name}"))?.into();
     let mut storage = spec["storage"].as_array().cloned().unwrap_or_default();
     let mut take =
         |path: Option<MountPoint>| storage.extract_if(.., |old| point(old) == path).last();
@@ -306,8 +309,13 @@ pub(crate) async fn decompose(
         });
         let risk = format!(
             "Whichever of {} is in use will be pulled from under its job, which can crash the host \
-             and lose unwritten data.{}",
-            list(going.iter().map(|claim| claim.device)),
+             and lose unwritten data.{}{}",
+            list(going.iter().map(|claim| claim.device).collect::<BTreeSet<_>>()),
+            if going.iter().any(|it| it.numa_node.is_some()) {
+                " Pulling RAM that will not go offline does crash it."
+            } else {
+                ""
+            },
             held.collect::<String>()
         );
         confirm(has_agreed, &risk, name.as_str())?;
@@ -324,7 +332,7 @@ pub(crate) async fn decompose(
         json if how.waiting.no_wait => Some(json),
         json => progress::follow(cx, json, how.waiting.timeout, has_left).await?,
     };
-    let mut kept = std::collections::BTreeSet::new();
+    let mut kept = BTreeSet::new();
     for drive in
         going.iter().filter(|it| it.kind == Kind::Nvme && !how.dry_run && !how.waiting.no_wait)
     {
@@ -335,6 +343,11 @@ pub(crate) async fn decompose(
             note(format!("{} has not been erased yet. It is {}: {reason}.", it.id, it.state));
         }
         kept.extend(it.volume);
+    }
+    let regions =
+        going.iter().filter(|_| left.is_none() && !how.dry_run).filter_map(|it| it.region.as_ref());
+    for region in regions.collect::<BTreeSet<_>>() {
+        note(format!("Region {region} stays until it is deleted."));
     }
     kept.iter().for_each(|volume| note(format!("Volume {volume} keeps its data.")));
     match left {

@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use laneyard_api::rest::{Claim, Composition, Milestone, Phase};
-use laneyard_api::{HostName, count_of, list};
+use laneyard_api::{HostName, Kind, count_of, list};
 use serde::Deserialize;
 
 use crate::args::{CompositionFilter, Compositions};
-use crate::output::{DRY_RUN, details, maybe, sections, table, tally, time};
-use crate::{Context, paths, volumes};
+use crate::output::{DRY_RUN, details, maybe, sections, table, time};
+use crate::{Context, memory, paths, volumes};
 
 pub(crate) async fn compositions(
     cx: &Context,
@@ -29,7 +29,7 @@ pub(crate) async fn compositions(
         "No compositions.",
         header,
         |it: Composition| {
-            let devices = tally(it.claims.iter().map(|claim| claim.kind));
+            let devices = memory::holdings(&it.claims);
             [
                 it.name.to_string(),
                 it.state.to_string(),
@@ -44,14 +44,25 @@ pub(crate) async fn compositions(
 }
 
 fn claims(composition: &Composition) -> String {
-    let header =
-        ["DEVICE", "MODEL", "HOST", "SWITCH", "PHASE", "REACHED", "ADDRESS", "PATH", "WAITING FOR"];
+    let header = [
+        "DEVICE",
+        "MODEL",
+        "CHUNKS",
+        "HOST",
+        "SWITCH",
+        "PHASE",
+        "REACHED",
+        "ADDRESS",
+        "PATH",
+        "WAITING FOR",
+    ];
     table(
         header,
         composition.claims.iter().map(|it| {
             [
                 it.device.to_string(),
                 it.model.clone(),
+                memory::chunks(it),
                 it.host.to_string(),
                 it.switch.to_string(),
                 format!("{}{}", it.phase, if it.unconfirmed { " (unconfirmed)" } else { "" }),
@@ -76,7 +87,7 @@ pub(crate) fn summary(composition: &Composition) -> String {
     let Composition { name, state, hosts, .. } = composition;
     let is_going = |claim: &&Claim| claim.leaving && claim.moving_to.is_none();
     let (going, staying): (Vec<_>, Vec<_>) = composition.claims.iter().partition(is_going);
-    let [going, staying] = [going, staying].map(|it| tally(it.iter().map(|claim| claim.kind)));
+    let [going, staying] = [going, staying].map(memory::holdings);
     let hosts = host_names(hosts);
     let holds = match (staying.as_str(), going.as_str()) {
         ("", "") => format!("no devices on {hosts}"),
@@ -89,6 +100,7 @@ pub(crate) fn summary(composition: &Composition) -> String {
         if is_unconfirmed { " Where a host runs no agent, only the switch says so." } else { "" };
     sections([
         claims(composition),
+        memory::of_composition(composition),
         paths::mounts(composition),
         paths::predictions(composition, false),
         format!("{name} is {state}: {holds}.{doubt}"),
@@ -99,7 +111,14 @@ pub(crate) fn dry_run(composition: Composition) -> String {
     let rows = composition.claims.iter().map(|it| {
         let change = match &it.moving_to {
             Some(host) => format!("move to {host}"),
-            None if composition.erases.contains(&it.device) => "erase and release".to_owned(),
+            None if it.kind == Kind::Memory && it.leaving && it.region.is_none() => {
+                "release and clear".to_owned()
+            }
+            None if it.kind == Kind::Memory && it.leaving => "detach".to_owned(),
+            None if let Some(size) = it.shrinks_to_bytes => format!("cut down to {size}"),
+            None if it.kind != Kind::Memory && composition.erases.contains(&it.device) => {
+                "erase and release".to_owned()
+            }
             None if it.leaving => "release".to_owned(),
             None if it.phase.is(Phase::Ready) => "keep".to_owned(),
             None => "add".to_owned(),
@@ -107,15 +126,22 @@ pub(crate) fn dry_run(composition: Composition) -> String {
         [
             it.device.to_string(),
             it.model.clone(),
+            memory::chunks(it),
             it.host.to_string(),
             it.switch.to_string(),
             change,
         ]
     });
-    let plan = table(["DEVICE", "MODEL", "HOST", "SWITCH", "CHANGE"], rows);
+    let plan = table(["DEVICE", "MODEL", "CHUNKS", "HOST", "SWITCH", "CHANGE"], rows);
     let loss = match &composition.erases[..] {
         [] => String::new(),
-        drives => format!("This erases {}.", list(drives)),
+        all => {
+            let name = |id: &laneyard_api::DeviceId| match id.kind {
+                Kind::Memory => format!("dax memory on {id}"),
+                _ => id.to_string(),
+            };
+            format!("This erases {}.", list(all.iter().map(name)))
+        }
     };
     let mounts = composition.mounts.iter().map(|it| {
         let change = match (it.leaving, &it.volume) {
@@ -137,7 +163,14 @@ pub(crate) fn dry_run(composition: Composition) -> String {
         ]
     });
     let mounts = table(["MOUNT", "HOST", "VOLUME", "FORMAT", "SIZE", "DRIVES", "CHANGE"], mounts);
-    sections([plan, mounts, paths::predictions(&composition, false), loss, DRY_RUN.to_owned()])
+    sections([
+        plan,
+        memory::of_composition(&composition),
+        mounts,
+        paths::predictions(&composition, false),
+        loss,
+        DRY_RUN.to_owned(),
+    ])
 }
 
 fn in_full(it: Composition) -> String {
@@ -160,6 +193,7 @@ fn in_full(it: Composition) -> String {
     sections([
         facts,
         claims(&it),
+        memory::of_composition(&it),
         paths::mounts(&it),
         paths::predictions(&it, true),
         paths::measured(&it),

@@ -3,18 +3,19 @@
 use anyhow::{Result, ensure};
 use laneyard_api::rest::{AgentStatus, CheckReport, Device, Fabric, Host};
 use laneyard_api::{
-    FabricName, Finding, FindingCode, HostCheck, HostName, HotplugPort, Severity, count_of, list,
+    FabricName, Finding, FindingCode, HostCheck, HostName, HotplugPort, Kind, Severity, count_of,
+    list,
 };
 use laneyard_client::Request;
 
-use crate::Context;
 use crate::args::DeviceFilter;
 use crate::output::{decode, details, maybe, sections, table, tally};
+use crate::{Context, memory};
 
-const DEVICE_COLUMNS: [&str; 8] =
-    ["ID", "MODEL", "STATE", "CHASSIS", "SLOT", "HOST", "COMPOSITION", "REASON"];
+const DEVICE_COLUMNS: [&str; 9] =
+    ["ID", "MODEL", "STATE", "FREE", "CHASSIS", "SLOT", "HOST", "COMPOSITION", "REASON"];
 
-fn device_row(it: Device) -> [String; 8] {
+fn device_row(it: Device) -> [String; 9] {
     let owner = owner(&it);
     let withheld = || {
         Some(format!("will be withheld: {}", it.quarantine.as_ref().or(it.maintenance.as_ref())?))
@@ -22,7 +23,9 @@ fn device_row(it: Device) -> [String; 8] {
     let reason =
         it.reason.clone().or_else(withheld).or_else(|| Some(it.findings.first()?.detail.clone()));
     let (id, state, slot) = (it.id.to_string(), it.state.to_string(), it.slot.to_string());
-    [id, it.model, state, it.chassis.to_string(), slot, list(it.hosts), owner, maybe(reason)]
+    let free =
+        maybe(it.free_bytes.zip(it.size_bytes).map(|(free, size)| format!("{free} of {size}")));
+    [id, it.model, state, free, it.chassis.to_string(), slot, list(it.hosts), owner, maybe(reason)]
 }
 
 pub(crate) fn device_table(devices: Vec<Device>) -> String {
@@ -41,6 +44,9 @@ fn yes_or_no(is_so: bool) -> String {
 }
 
 pub(crate) fn owner(device: &Device) -> String {
+    if device.memory.is_some() {
+        return list(memory::owners(device));
+    }
     let tenant = device.tenant.as_ref().filter(|tenant| **tenant != Default::default());
     let volume = device.volume.as_ref().map(|volume| format!("{volume} (volume)"));
     let name = device.composition.as_ref().map(ToString::to_string).or(volume);
@@ -76,13 +82,14 @@ pub(crate) async fn device(cx: &Context, request: Request<'_>) -> Result<()> {
             ("Serial", maybe(it.serial)),
             ("UUID", maybe(it.uuid)),
             ("Size", maybe(it.size_bytes)),
+            ("Free", maybe(it.free_bytes)),
             ("BARs", list(it.bars_bytes)),
             ("Rated power", maybe(it.power_watts.map(|watts| format!("{watts} W")))),
             ("Place", format!("slot {} of {}, on fabric {}", it.slot, it.chassis, it.fabric)),
             ("Port", it.port.to_string()),
             ("Shares it with", list(it.shares_port_with)),
         ]);
-        sections([facts, findings(&it.findings)])
+        sections([facts, maybe(it.memory.as_ref().map(memory::of_device)), findings(&it.findings)])
     })
 }
 
@@ -164,19 +171,23 @@ pub(crate) async fn check_host(cx: &Context, name: &HostName) -> Result<()> {
 
 pub(crate) async fn hosts(cx: &Context, labels: &[String]) -> Result<()> {
     let hosts = cx.client.get(&["hosts"]).query("label", labels).all().await?;
-    let header = ["NAME", "AGENT", "FABRICS", "DEVICES", "COMPOSITIONS", "LABELS", "NOTES"];
+    let header =
+        ["NAME", "AGENT", "FABRICS", "DEVICES", "MEMORY", "COMPOSITIONS", "LABELS", "NOTES"];
     cx.out.list(
         hosts,
         "No host agent has connected yet. See `laneyard hosts enrol`.",
         header,
         |it: Host| {
             let fabrics = list(it.adapters.iter().map(|adapter| &adapter.fabric));
-            let devices = tally(it.devices.iter().map(|id| id.kind));
+            let devices =
+                tally(it.devices.iter().map(|id| id.kind).filter(|it| *it != Kind::Memory));
+            let memory = maybe(Some(it.claimed_memory_bytes).filter(|size| size.0 > 0));
             [
                 it.name.to_string(),
                 host_agent(&it),
                 fabrics,
                 devices,
+                memory,
                 list(&it.compositions),
                 it.labels.to_string(),
                 notes(&it),
@@ -187,6 +198,7 @@ pub(crate) async fn hosts(cx: &Context, labels: &[String]) -> Result<()> {
 
 pub(crate) async fn host(cx: &Context, name: &HostName) -> Result<()> {
     cx.out.show(&cx.client.get(&["hosts", name.as_str()]).send().await?.json, |it: Host| {
+        let memory = memory::of_host(&it);
         let facts = details([
             ("Name", it.name.to_string()),
             ("Agent", host_agent(&it)),
@@ -200,12 +212,16 @@ pub(crate) async fn host(cx: &Context, name: &HostName) -> Result<()> {
             ("Devices", list(it.devices)),
             ("Compositions", list(it.compositions)),
         ]);
-        let adapters = it
-            .adapters
-            .into_iter()
-            .map(|it| [it.fabric.to_string(), it.port.to_string(), maybe(it.hotplug_ports)]);
+        let adapters = it.adapters.into_iter().map(|it| {
+            [
+                it.fabric.to_string(),
+                it.port.to_string(),
+                maybe(it.hotplug_ports.filter(|count| *count > 0)),
+            ]
+        });
         sections([
             facts,
+            memory,
             table(["FABRIC", "CABLED TO", "HOT-PLUG PORTS"], adapters),
             port_table(it.ports),
             findings(&it.findings),

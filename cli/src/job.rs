@@ -1,5 +1,7 @@
 //! What a composition's user runs once it is ready: `env` and `verify`.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, bail, ensure};
 use laneyard_api::rest::{Claim, Composition, CompositionState, Phase};
 use laneyard_api::{CompositionName, HostName, Kind, Proof, list};
@@ -40,6 +42,11 @@ fn variables(it: &Composition, host: &HostName) -> Vec<(&'static str, String)> {
     let addresses =
         |kind| of_kind(kind).filter_map(|it| it.address.clone()).collect::<Vec<_>>().join(",");
     let drives = of_kind(Kind::Nvme).filter(is_raw).filter_map(|it| it.device_path.clone());
+    let memory = || it.memory.iter().filter(|memory| memory.host == *host);
+    let nodes: BTreeSet<_> = memory().flat_map(|memory| &memory.numa_nodes).collect();
+    let files = memory().filter(|it| it.region.is_none()).flat_map(|it| it.device_paths.clone());
+    let regions = memory()
+        .filter_map(|it| Some(format!("{}={}", it.region.as_ref()?, it.device_paths.first()?)));
     let all = [
         ("LANEYARD_COMPOSITION", it.name.to_string()),
         ("CUDA_VISIBLE_DEVICES", uuids.collect::<Vec<_>>().join(",")),
@@ -49,6 +56,9 @@ fn variables(it: &Composition, host: &HostName) -> Vec<(&'static str, String)> {
         ),
         ("LANEYARD_MOUNTS", mounts.map(|it| it.mount.as_str()).collect::<Vec<_>>().join(":")),
         ("LANEYARD_DRIVES", drives.collect::<Vec<_>>().join(":")),
+        ("LANEYARD_NUMA_NODES", list(nodes).replace(' ', "")),
+        ("LANEYARD_DAX", files.collect::<Vec<_>>().join(":")),
+        ("LANEYARD_REGIONS", regions.collect::<Vec<_>>().join(":")),
         ("LANEYARD_GPUS", addresses(Kind::Gpu)),
         ("LANEYARD_NICS", addresses(Kind::Nic)),
     ];

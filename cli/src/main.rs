@@ -10,9 +10,11 @@ mod history;
 mod inventory;
 mod job;
 mod login;
+mod memory;
 mod output;
 mod paths;
 mod progress;
+mod regions;
 mod rehearse;
 mod services;
 mod upkeep;
@@ -107,6 +109,7 @@ async fn ask(command: ClientCommand, cx: &Context) -> Result<()> {
         ClientCommand::Env { name, host } => job::env(cx, &name, host).await,
         ClientCommand::Verify { name, waiting } => job::verify(cx, &name, waiting).await,
         ClientCommand::Volumes { action } => volumes::volumes(cx, action).await,
+        ClientCommand::Regions { action } => regions::regions(cx, action).await,
         ClientCommand::Compositions { action, filter } => {
             compositions::compositions(cx, action, filter).await
         }

@@ -6,14 +6,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use indicatif::{ProgressBar, ProgressStyle};
-use laneyard_api::rest::{Composition, Phase};
+use laneyard_api::rest::{Claim, Composition, Phase};
 use laneyard_api::{Code, HostName, Open, Period};
 use laneyard_client::Error;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::Context;
 use crate::output::{decode, maybe, note, table};
+use crate::{Context, memory};
 
 /// The director answers sooner if the work ends sooner.
 const REFRESH: Duration = Duration::from_millis(150);
@@ -121,9 +121,12 @@ struct Part<'a> {
 fn parts(Composition { claims, mounts, .. }: &Composition) -> Vec<Part<'_>> {
     let part =
         |name, host, phase, waiting_for, leaving| Part { name, host, phase, waiting_for, leaving };
-    let claims = claims
-        .iter()
-        .map(|it| part(it.device.to_string(), &it.host, &it.phase, &it.waiting_for, it.leaving));
+    let name = |it: &Claim| match memory::chunks(it) {
+        none if none.is_empty() => it.device.to_string(),
+        chunks => format!("{} ({chunks})", it.device),
+    };
+    let claims =
+        claims.iter().map(|it| part(name(it), &it.host, &it.phase, &it.waiting_for, it.leaving));
     let mounts = mounts
         .iter()
         .map(|it| part(it.mount.to_string(), &it.host, &it.phase, &it.waiting_for, it.leaving));

@@ -44,9 +44,10 @@ pub(crate) async fn erase(cx: &Context, ids: &[String], has_agreed: bool, how: &
     // All are tried first, so that a mistake in the last erases none.
     let mut devices = ask(true).await?;
     let named: Vec<Device> = decode(&devices.clone().into())?;
-    let names = list(
-        named.iter().map(|it| format!("{} ({})", it.id, it.serial.as_deref().unwrap_or(&it.model))),
-    );
+    let names = list(named.iter().map(|it| match it.memory {
+        Some(_) => format!("the dirty or doubted chunks of {}", it.id),
+        None => format!("{} ({})", it.id, it.serial.as_deref().unwrap_or(&it.model)),
+    }));
     if how.dry_run {
         return cx
             .out
@@ -74,6 +75,12 @@ pub(crate) async fn await_cleaning(
     timeout: Option<Period>,
 ) -> Result<Value> {
     let pending = |it: &Device| {
+        if let Some(memory) = &it.memory {
+            let dirty =
+                memory.pieces.iter().find_map(|piece| Some((piece.span, piece.reason.as_ref()?)));
+            let (span, reason) = dirty.filter(|_| it.quarantine.is_none())?;
+            return Some(format!("{span} of {id} is dirty: {reason}"));
+        }
         let has_owner = it.composition.is_some() || it.volume.is_some();
         let is_waiting = it.needs_cleaning && it.quarantine.is_none() && !has_owner;
         let reason = it.reason.as_deref().unwrap_or_default();

@@ -22,3 +22,6 @@ chassis:
       - {kind: nvme, count: 4}
       - {kind: nic}
       - {kind: fpga}
+  - name: cxl-chassis  # memory is on a fabric of its own, `cxl`
+    devices:
+      - {kind: memory, size: 2TiB, count: 10}

@@ -338,6 +338,8 @@ pub struct Claim {
     /// Where its chunks begin on a memory device.
     pub offset_bytes: Option<ByteSize>,
     pub size_bytes: Option<ByteSize>,
+    /// What `size_bytes` is being cut down to, for which it must leave its host and come back.
+    pub shrinks_to_bytes: Option<ByteSize>,
     /// The region that its chunks are part of.
     pub region: Option<RegionName>,
     /// Where its chunks are online as RAM.

@@ -2,23 +2,27 @@
 //!
 //! What goes into a spec is passed on as text, because only the director validates one.
 
+mod compose;
 mod doctor;
 mod inventory;
+mod memory;
 mod storage;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use clap::{ArgGroup, Args as Flags, Parser, Subcommand, ValueEnum};
-use laneyard_api::{CompositionName, HostName, MountPoint, Period, TenantName, TokenName};
+use clap::{Args as Flags, Parser, Subcommand, ValueEnum};
+use laneyard_api::{CompositionName, HostName, Period, TenantName, TokenName};
 use laneyard_client::Url;
 
+pub(crate) use self::compose::{Amount, Amounts, Apply, Compose, Resize};
+use self::compose::{keyed, pair};
 pub(crate) use self::doctor::Doctor;
 pub(crate) use self::inventory::{DeviceFilter, Devices, Enrol, Fabrics, Hosts, Maintenance};
-
+pub(crate) use self::memory::Regions;
 pub(crate) use self::storage::{NewVolume, Volumes};
 
-/// Composes pooled GPUs, drives and NICs onto bare-metal hosts.
+/// Composes pooled GPUs, drives, NICs and memory onto bare-metal hosts.
 #[derive(Parser)]
 #[command(name = "laneyard", version, after_help = "To try it without hardware: laneyard demo")]
 pub(crate) struct Args {
@@ -104,11 +108,11 @@ pub(crate) enum Command {
 
 #[derive(Subcommand)]
 pub(crate) enum ClientCommand {
-    /// Give hosts devices and file systems, and wait until they are ready
+    /// Give hosts devices, memory and file systems, and wait until they are ready
     Compose(Compose),
     /// Create or resize a composition from a YAML or JSON file
     Apply(Apply),
-    /// Change a composition's devices or mounts
+    /// Change a composition's devices, memory or mounts
     Resize(Resize),
     /// Move devices, with their data, into another composition of the tenant
     Move {
@@ -121,7 +125,7 @@ pub(crate) enum ClientCommand {
         #[command(flatten)]
         how: How,
     },
-    /// Take a composition's devices back and erase its drives, or cancel one in flight
+    /// Take a composition's devices back and erase its drives and memory, or cancel one in flight
     Decompose {
         name: CompositionName,
         /// Release only this host
@@ -160,6 +164,11 @@ pub(crate) enum ClientCommand {
     Volumes {
         #[command(subcommand)]
         action: Option<Volumes>,
+    },
+    /// List, show, create or delete regions, which are memory that several hosts share
+    Regions {
+        #[command(subcommand)]
+        action: Option<Regions>,
     },
     /// List or show compositions
     Compositions {
@@ -293,118 +302,6 @@ pub(crate) struct Waiting {
     /// Give up waiting after this long, such as 5m; the work goes on
     #[arg(long, conflicts_with = "no_wait")]
     pub(crate) timeout: Option<Period>,
-}
-
-/// A count and perhaps a model, written `4:H100`.
-#[derive(Clone)]
-pub(crate) struct Amount {
-    pub(crate) count: u32,
-    pub(crate) model: Option<String>,
-}
-
-fn amount(text: &str) -> Result<Amount, &'static str> {
-    let (count, model) =
-        text.split_once(':').map_or((text, None), |(n, model)| (n, Some(model.to_owned())));
-    let count =
-        count.trim().parse().map_err(|_| "give a count, or a count and a model as in 4:H100")?;
-    match model.as_deref().map(str::trim) {
-        Some("") => Err("give a model after the colon, as in 4:H100"),
-        _ => Ok(Amount { count, model }),
-    }
-}
-
-#[derive(Flags)]
-pub(crate) struct Amounts {
-    /// GPUs for each host, as 4 or 4:H100; repeat it to mix models
-    #[arg(long, value_name = "N[:MODEL]", value_parser = amount, group = "what")]
-    pub(crate) gpu: Vec<Amount>,
-    /// Raw NVMe drives for each host
-    #[arg(long, value_name = "N[:MODEL]", value_parser = amount, group = "what")]
-    pub(crate) nvme: Vec<Amount>,
-    /// NICs for each host
-    #[arg(long, value_name = "N[:MODEL]", value_parser = amount, group = "what")]
-    pub(crate) nic: Vec<Amount>,
-    /// FPGAs for each host
-    #[arg(long, value_name = "N[:MODEL]", value_parser = amount, group = "what")]
-    pub(crate) fpga: Vec<Amount>,
-    /// A file system for each host, as /data,drives=2,gds=require or /ckpt,volume=NAME
-    ///
-    /// Scratch takes drives=N, size=10TB, throughput=20GB/s, model=MODEL, layout=raid0|separate and
-    /// filesystem=xfs|ext4. A volume takes read_only. Both take gds=require|prefer|off and
-    /// owner=UID:GID. In a resize, a path that is mounted keeps the keys that are not given.
-    #[arg(long, value_name = "PATH[,KEY=VALUE]...", value_parser = storage::entry, group = "what")]
-    pub(crate) storage: Vec<serde_json::Value>,
-}
-
-#[derive(Flags)]
-#[command(group(ArgGroup::new("what").multiple(true)), group(ArgGroup::new("where").required(true)))]
-pub(crate) struct Compose {
-    pub(crate) name: CompositionName,
-    /// A host; repeat it, or use commas, for several
-    #[arg(long, value_delimiter = ',', group = "where")]
-    pub(crate) host: Vec<HostName>,
-    /// Let the director choose this many hosts
-    #[arg(long, value_name = "N", group = "where", value_parser = clap::value_parser!(u32).range(1..))]
-    pub(crate) hosts: Option<u32>,
-    /// Choose only hosts with this label
-    #[arg(long, value_name = "KEY=VALUE", conflicts_with = "host", value_parser = pair)]
-    pub(crate) host_label: Vec<(String, String)>,
-    #[command(flatten)]
-    pub(crate) amounts: Amounts,
-    /// One particular device, by id, serial or UUID
-    #[arg(long, value_name = "ID", value_delimiter = ',', group = "what")]
-    pub(crate) device: Vec<String>,
-    /// What each kind's devices must share [default: as close as possible]
-    #[arg(long, value_name = "switch|chassis|any")]
-    pub(crate) locality: Option<String>,
-    /// Label the composition
-    #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
-    pub(crate) label: Vec<(String, String)>,
-    #[arg(long, hide = true, group = "what")]
-    pub(crate) memory: Vec<String>,
-    #[arg(long, hide = true)]
-    pub(crate) lease: Option<String>,
-    #[command(flatten)]
-    pub(crate) how: How,
-}
-
-fn pair(text: &str) -> Result<(String, String), &'static str> {
-    let (key, value) = text.split_once('=').ok_or("write a label as team=vision")?;
-    Ok((key.to_owned(), value.to_owned()))
-}
-
-#[derive(Flags)]
-pub(crate) struct Apply {
-    /// The composition, or - for standard input
-    #[arg(short, long)]
-    pub(crate) file: PathBuf,
-    /// Allow a resize that gives up drives, which erases them
-    #[arg(long)]
-    pub(crate) allow_erase: bool,
-    /// Allow hosts to be restarted (this version restarts none)
-    #[arg(long)]
-    pub(crate) allow_restart: bool,
-    #[command(flatten)]
-    pub(crate) how: How,
-}
-
-#[derive(Flags)]
-#[command(group(ArgGroup::new("what").multiple(true).required(true)))]
-pub(crate) struct Resize {
-    pub(crate) name: CompositionName,
-    #[command(flatten)]
-    pub(crate) amounts: Amounts,
-    /// Give back this very device
-    #[arg(long, value_name = "ID", value_delimiter = ',', group = "what", conflicts_with_all = ["gpu", "nvme", "nic", "fpga", "storage", "unmount"])]
-    pub(crate) remove: Vec<String>,
-    /// Give up the mount at this path; a volume keeps its data, and scratch is erased
-    #[arg(long, value_name = "PATH", group = "what")]
-    pub(crate) unmount: Vec<MountPoint>,
-    /// Allow it to give up drives, which erases them
-    #[arg(long)]
-    pub(crate) allow_erase: bool,
-    #[command(flatten)]
-    pub(crate) how: How,
 }
 
 #[derive(Subcommand)]

@@ -2,31 +2,12 @@
 
 use clap::{Args as Flags, Subcommand};
 use laneyard_api::{CompositionName, VolumeName};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
-use super::{How, Waiting, pair};
+use super::{How, Waiting, keyed, pair};
 
-/// A storage entry, written `/data,drives=2,gds=require`.
 pub(super) fn entry(text: &str) -> Result<Value, String> {
-    let mut entry = Map::new();
-    for (at, part) in text.split(',').map(str::trim).enumerate() {
-        let (key, value) = match part.split_once('=') {
-            Some((key, value)) => (key.trim().replace('-', "_"), value.trim()),
-            None if at == 0 => ("mount".to_owned(), part),
-            None if ["ro", "read_only", "read-only"].contains(&part) => {
-                ("read_only".to_owned(), "true")
-            }
-            None => return Err("write it as /data,drives=2,gds=require".to_owned()),
-        };
-        let value = match (key.as_str(), value.parse::<bool>()) {
-            ("read_only", Ok(flag)) => flag.into(),
-            _ => value.into(),
-        };
-        if entry.insert(key.clone(), value).is_some() {
-            return Err(format!("`{key}` is given twice"));
-        }
-    }
-    Ok(entry.into())
+    keyed(text, "mount", "/data,drives=2,gds=require")
 }
 
 #[derive(Subcommand)]

@@ -46,12 +46,8 @@ fn is_withheld(model: &Model, agent: &AgentId) -> bool {
             && (claim.order.is_some_and(|order| order.want == HostWant::Clean)
                 || mount().is_some_and(|mount| !model.array(mount).is_made))
     };
-    // The chunks under a port may since have become another's, which even mapping could expose.
     let is_unvouched = |bank: &Bank| {
-        !model.observed.vouched.contains(&bank.fabric)
-            && bank
-                .order
-                .is_some_and(|(want, _)| want == HostWant::Clean || bank.phase != Phase::Ready)
+        !model.observed.vouched.contains(&bank.fabric) && bank.want() == Some(HostWant::Clean)
     };
     match agent {
         AgentId::Fabric(name) => model.is_frozen(name),

@@ -137,6 +137,7 @@ fn claim(model: &Model, allocation: &Allocation) -> Option<rest::Claim> {
         device_path: claim.device_path.clone(),
         offset_bytes: None,
         size_bytes: None,
+        shrinks_to_bytes: None,
         region: None,
         numa_node: None,
     })

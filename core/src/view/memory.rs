@@ -195,6 +195,7 @@ fn bare_claim(
         device_path: None,
         offset_bytes: Some(ByteSize(span.offset)),
         size_bytes: Some(ByteSize(span.size)),
+        shrinks_to_bytes: None,
         region: None,
         numa_node: None,
     }
@@ -219,6 +220,8 @@ pub(super) fn claims(model: &Model, key: &CompositionKey) -> Vec<rest::Claim> {
                 code: matches!(answer, Some(HostOutcome::Busy(_) | HostOutcome::Vital(_)))
                     .then(|| Code::DeviceBusy.into()),
                 device_path: place.device_path.clone(),
+                shrinks_to_bytes: Some(bank.planned.unwrap_or(bank.kept))
+                    .filter(|it| *it < bank.each && !bank.is_leaving()),
                 region: bank.request.region.clone(),
                 numa_node: place.numa_node,
                 ..bare_claim(model, seat.device, seat.span, &bank.host, bank.since)

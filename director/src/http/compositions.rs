@@ -295,7 +295,7 @@ async fn carry_out(
 
 /// Decompose or cancel a composition
 ///
-/// Its drives are erased. A device that is in use stays until its user lets go. Repeatable, and
+/// Its drives and memory are erased. A device that is in use stays until its user lets go. Repeatable, and
 /// honours `If-Match`.
 #[utoipa::path(delete, path = "/compositions/{name}", tag = "compositions",
     params(("name" = CompositionName, Path), Change, Force),

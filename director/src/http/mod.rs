@@ -8,6 +8,7 @@ mod events;
 mod extract;
 mod inventory;
 mod openapi;
+mod regions;
 mod rehearsal;
 mod upkeep;
 mod volumes;
@@ -107,6 +108,7 @@ impl IntoResponse for Refusal {
 fn api() -> OpenApiRouter<App> {
     (OpenApiRouter::new().merge(compositions::routes()))
         .merge(volumes::routes())
+        .merge(regions::routes())
         .merge(inventory::routes())
         .merge(upkeep::routes())
         .merge(events::routes())

@@ -10,8 +10,8 @@ use utoipa_axum::router::OpenApiRouter;
 #[openapi(
     info(
         title = "Laneyard",
-        description = "Composes pooled GPUs, drives and NICs onto bare-metal hosts. Request bodies \
-                       may be JSON or YAML. Clients must tolerate new fields and states. \
+        description = "Composes pooled GPUs, drives, NICs and memory onto bare-metal hosts. Request \
+                       bodies may be JSON or YAML. Clients must tolerate new fields and states. \
                        `/openapi.json`, `/healthz` and `/readyz` need no token.",
     ),
     tags((name = "compositions"), (name = "inventory"), (name = "history"), (name = "access")),

@@ -126,6 +126,7 @@ impl Device {
                 bars: Vec::new(),
                 power_watts,
                 is_blank: false,
+                memory: None,
             },
             Backing::StandIn { kind, bar, hides_bar } => Endpoint {
                 pci_id: TEST_DEVICE,
@@ -143,6 +144,7 @@ impl Device {
                 .collect(),
                 power_watts,
                 is_blank: false,
+                memory: None,
             },
         }
     }
@@ -239,6 +241,7 @@ impl Config {
                 port,
                 hotplug_ports,
                 slots,
+                memory_slots: Vec::new(),
             });
         }
         inventory

@@ -259,7 +259,11 @@ impl Driver for Qemu {
         for (port, binding) in found.into_iter().flatten() {
             bindings.entry(port).and_modify(|twice| *twice = Binding::Unknown).or_insert(binding);
         }
-        Ok(Observation { inventory: self.config.inventory(slots), bindings, hops: Vec::new() })
+        Ok(Observation {
+            inventory: self.config.inventory(slots),
+            bindings,
+            ..Observation::default()
+        })
     }
 
     async fn issue(&self, port: &Port, command: &Command) -> Result<(), CommandError> {
@@ -267,6 +271,14 @@ impl Driver for Qemu {
             Command::Bind { upstream, slot } => self.bind(port, upstream, *slot).await,
             Command::Unbind { upstream } => self.unbind(port, upstream).await,
         }
+    }
+
+    async fn issue_memory(&self, _: &crate::MemoryCommand) -> Result<(), CommandError> {
+        Err(CommandError::Refused("it has no memory".to_owned()))
+    }
+
+    async fn settle_memory(&self, _: &crate::MemoryCommand) -> Result<(), CommandError> {
+        Ok(())
     }
 
     async fn settle(&self, port: &Port, command: &Command) -> Result<(), CommandError> {

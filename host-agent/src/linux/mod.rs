@@ -105,6 +105,7 @@ impl Linux {
             max_devices: config.max_devices.map(Number::get),
             ports,
             gate,
+            memory: Default::default(),
             can_erase: tools.has("nvme") && tools.has("dd"),
             missing_tools: STORAGE_TOOLS
                 .into_iter()
@@ -154,6 +155,7 @@ impl Backend for Linux {
             _ if host.tools.is_working_on(&entry.id) => Ok(Sight::Working),
             HostItem::Device(item) => host.look(&entry, item),
             HostItem::Mount(item) => host.look_at_mount(&entry, item),
+            HostItem::Memory(_) => Err("this agent takes no memory".to_owned()),
         };
         self.apart(look).await.flatten().unwrap_or_else(Sight::Unknown)
     }
@@ -165,7 +167,9 @@ impl Backend for Linux {
             (HostItem::Mount(item), Step::Mount(step)) => {
                 host.work_on_mount(&entry.id, item, step).map(|()| None)
             }
-            (HostItem::Mount(_), _) => Err(child::unable("that step is for a device")),
+            (HostItem::Mount(_) | HostItem::Memory(_), _) => {
+                Err(child::unable("that step is for a device"))
+            }
         };
         self.apart(perform).await.map_err(Setback::Unable).flatten()
     }

@@ -65,7 +65,7 @@ impl Host {
                 runner.write_one(files.filter(|file| file.exists()))?;
                 self.discard_block(id, &device);
             }
-            Step::Prove | Step::Rescan | Step::Retract | Step::Mount(_) => {}
+            Step::Prove | Step::Rescan | Step::Retract | Step::Mount(_) | Step::Memory(_) => {}
         }
         Ok(None)
     }

@@ -5,15 +5,15 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use laneyard_agent::{Error, StateDir};
-use laneyard_api::agent::{EntryId, HostEntry, HostItem};
+use laneyard_api::agent::{AgentId, EntryId, HostEntry, HostItem};
 use laneyard_api::{Address, HostFacts, HostName, MountPoint, Port};
 use laneyard_core::agent::host::Setback;
-use laneyard_fabric_agent::{Command, CommandError, Driver, Observation};
+use laneyard_fabric_agent::{Command, CommandError, Driver, MemoryCommand, Observation};
 use laneyard_host_agent::{Backend, Sight, Signal, Step, StepResult, Survey};
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
-use crate::hardware::{Card, Condition, Deed, Hardware};
+use crate::hardware::{Card, Condition, Deed, Hardware, Module};
 
 const FILE: &str = "hardware.json";
 const HANG_POLL: Duration = Duration::from_millis(100);
@@ -25,6 +25,8 @@ const LATE_COMMAND: Duration = Duration::from_secs(10);
 struct Saved {
     cards: BTreeMap<Port, Card>,
     servers: BTreeMap<HostName, Condition>,
+    #[serde(default)]
+    modules: BTreeMap<Port, Module>,
     counter: u64,
 }
 
@@ -34,11 +36,14 @@ pub(super) struct Pace {
     /// Commands time out, and land afterwards.
     pub(super) is_late: bool,
     outstanding: BTreeSet<Port>,
+    unfinished: BTreeSet<MemoryCommand>,
 }
 
 pub(super) struct Rig {
     hardware: Mutex<Hardware>,
-    pace: Mutex<Pace>,
+    /// Of the PCIe fabric, and of the CXL one.
+    paces: [Mutex<Pace>; 2],
+    pub(super) cxl_agent: Option<AgentId>,
     pristine: Hardware,
     instant: bool,
     saved: tokio::sync::Mutex<Saved>,
@@ -46,7 +51,12 @@ pub(super) struct Rig {
 }
 
 impl Rig {
-    pub(super) fn new(pristine: Hardware, state: StateDir, instant: bool) -> Result<Self, Error> {
+    pub(super) fn new(
+        pristine: Hardware,
+        cxl_agent: Option<AgentId>,
+        state: StateDir,
+        instant: bool,
+    ) -> Result<Self, Error> {
         let (mut hardware, saved) =
             (pristine.clone(), state.read::<Saved>(FILE)?.unwrap_or_default());
         hardware.counter = saved.counter;
@@ -60,9 +70,15 @@ impl Rig {
             *hardware.card(port) = card.clone();
             hardware.enumerate(port);
         }
+        for (port, module) in
+            saved.modules.iter().filter(|it| pristine.cxl.modules.contains_key(it.0))
+        {
+            *hardware.cxl.module(port) = module.clone();
+        }
         Ok(Self {
             hardware: hardware.into(),
-            pace: Mutex::default(),
+            paces: Default::default(),
+            cxl_agent,
             pristine,
             instant,
             saved: saved.into(),
@@ -82,8 +98,8 @@ impl Rig {
         hardware
     }
 
-    pub(super) fn pace(&self) -> MutexGuard<'_, Pace> {
-        self.pace.lock().unwrap_or_else(PoisonError::into_inner)
+    pub(super) fn pace(&self, is_cxl: bool) -> MutexGuard<'_, Pace> {
+        self.paces[usize::from(is_cxl)].lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Between `millis` and twice that, so that devices do not move in lock step.
@@ -106,6 +122,13 @@ impl Rig {
             Saved {
                 cards: cards.map(|(port, card)| (port.clone(), card.clone())).collect(),
                 servers: servers.map(|(name, it)| (name.clone(), it.condition.clone())).collect(),
+                modules: (hardware
+                    .cxl
+                    .modules
+                    .iter()
+                    .filter(|(port, it)| pristine.cxl.modules[port] != **it))
+                .map(|(port, it)| (port.clone(), it.clone()))
+                .collect(),
                 counter: hardware.counter,
             }
         };
@@ -124,35 +147,68 @@ impl Rig {
         self.save().await.map_err(|error| CommandError::Unknown(error.to_string()))?;
         result.map_err(CommandError::Refused)
     }
+
+    async fn carry_out_memory(&self, command: &MemoryCommand) -> Result<(), CommandError> {
+        let result = self.hardware().carry_out_memory(command);
+        self.save().await.map_err(|error| CommandError::Unknown(error.to_string()))?;
+        result.map_err(CommandError::Refused)
+    }
 }
 
-pub(super) struct Switch(pub(super) Arc<Rig>);
+/// A rack's PCIe switch or, with `true`, its CXL switch.
+pub(super) struct Switch(pub(super) Arc<Rig>, pub(super) bool);
 
 impl Driver for Switch {
     async fn observe(&self) -> Result<Observation, String> {
-        self.0.hardware().observe()
+        if self.1 { self.0.hardware().cxl.observe() } else { self.0.hardware().observe() }
+    }
+
+    async fn issue_memory(&self, command: &MemoryCommand) -> Result<(), CommandError> {
+        let millis = if matches!(command, MemoryCommand::Sanitize(..)) { 600 } else { 200 };
+        self.0.take_time(millis, command.chunks().0.number).await;
+        if self.0.pace(true).is_slow {
+            sleep(SLOW_COMMAND).await;
+        }
+        if !self.0.pace(true).is_late {
+            return self.0.carry_out_memory(command).await;
+        }
+        let (rig, command) = (Arc::clone(&self.0), command.clone());
+        rig.pace(true).unfinished.insert(command.clone());
+        tokio::spawn(async move {
+            sleep(LATE_COMMAND).await;
+            let _ = rig.carry_out_memory(&command).await;
+            rig.pace(true).unfinished.remove(&command);
+        });
+        Err(CommandError::Unknown("the command timed out (a simulated fault)".to_owned()))
+    }
+
+    async fn settle_memory(&self, command: &MemoryCommand) -> Result<(), CommandError> {
+        if self.0.pace(true).unfinished.contains(command) {
+            return Err(CommandError::Unknown("it is still at work on a command".to_owned()));
+        }
+        self.0.save().await.map_err(|error| CommandError::Unknown(error.to_string()))
     }
 
     async fn issue(&self, port: &Port, command: &Command) -> Result<(), CommandError> {
         self.0.take_time(300, port.number).await;
-        if self.0.pace().is_slow {
+        if self.0.pace(false).is_slow {
             sleep(SLOW_COMMAND).await;
         }
-        if !self.0.pace().is_late {
+        if !self.0.pace(false).is_late {
             return self.0.carry_out(port, command).await;
         }
         let (rig, port, command) = (Arc::clone(&self.0), port.clone(), command.clone());
-        rig.pace().outstanding.insert(port.clone());
+        rig.pace(false).outstanding.insert(port.clone());
         tokio::spawn(async move {
             sleep(LATE_COMMAND).await;
             let _ = rig.carry_out(&port, &command).await;
-            rig.pace().outstanding.remove(&port);
+            rig.pace(false).outstanding.remove(&port);
         });
         Err(CommandError::Unknown("the command timed out (a simulated fault)".to_owned()))
     }
 
     async fn settle(&self, port: &Port, _: &Command) -> Result<(), CommandError> {
-        if self.0.pace().outstanding.contains(port) {
+        if self.0.pace(false).outstanding.contains(port) {
             return Err(CommandError::Unknown("it is still at work on a command".to_owned()));
         }
         self.0.save().await.map_err(|error| CommandError::Unknown(error.to_string()))
@@ -189,7 +245,7 @@ impl Backend for Host {
     async fn perform(&self, HostEntry { item, .. }: &HostEntry, step: Step) -> StepResult {
         let millis = match step {
             Step::Open | Step::Erase => 400,
-            Step::Block | Step::Reset | Step::Remove | Step::Mount(_) => 150,
+            Step::Block | Step::Reset | Step::Remove | Step::Mount(_) | Step::Memory(_) => 150,
             _ => 0,
         };
         let slot = if let HostItem::Device(item) = item { item.slot } else { None };
@@ -197,7 +253,7 @@ impl Backend for Host {
         self.hang(item, Some(step)).await;
         let result = self.rig.hardware().perform(&self.name, item, step);
         // What is written to a drive must outlast a kill.
-        if matches!(step, Step::Mount(_) | Step::Erase) {
+        if matches!(step, Step::Mount(_) | Step::Memory(_) | Step::Erase) {
             self.rig.save().await.map_err(|error| Setback::Unable(error.to_string()))?;
         }
         result

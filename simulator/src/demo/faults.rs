@@ -2,14 +2,17 @@
 
 use std::sync::Arc;
 
-use laneyard_api::agent::AgentId;
-use laneyard_api::rest::Device;
-use laneyard_api::{Code, HostName, Problem, did_you_mean};
+use laneyard_api::agent::{AgentId, Loan, Sharing};
+use laneyard_api::rest::{Device, PieceState};
+use laneyard_api::{Code, HostName, Partitioning, Problem, Span, did_you_mean};
 use laneyard_director::Rehearsal;
 
 use super::backends::Rig;
 use super::{BACKUP, Demo, Error};
-use crate::hardware::Flaw;
+use crate::hardware::{Flaw, Hardware};
+
+/// The slot that someone else's tool lends memory to, which the fabric is not given.
+const FOREIGN_SLOT: u16 = 1000;
 
 pub struct Fault {
     pub name: &'static str,
@@ -23,6 +26,7 @@ pub struct Fault {
 enum Kind {
     Flaw(Flaw),
     Job,
+    Poison,
     Swap,
     Foreign,
     Exporter,
@@ -55,16 +59,17 @@ const fn flaw(name: &'static str, flaw: Flaw, effect: &'static str) -> Fault {
 }
 
 pub const FAULTS: &[Fault] = &[
-    fault("job", "DEVICE", Kind::Job, "a job has it open"),
+    fault("job", "DEVICE", Kind::Job, "a job has it open, or has pinned its memory"),
+    fault("poison", "DEVICE", Kind::Poison, "a line of its memory is poisoned"),
     flaw("bind", Flaw::Bind, "the switch refuses to bind it"),
     flaw("bar", Flaw::Bar, "no host finds room for its BAR"),
     flaw("shrink", Flaw::Shrink, "the kernel shrinks its BAR"),
     flaw("driver", Flaw::Driver, "its driver takes it, but does not work"),
-    flaw("broken", Flaw::Broken, "it has fallen off the bus"),
+    flaw("broken", Flaw::Broken, "it has fallen off the bus, or its media have failed"),
     flaw("wedge", Flaw::Wedge, "reading its state hangs"),
     flaw("hang", Flaw::Hang, "removing it hangs"),
     flaw("persistence", Flaw::Persistence, "its persistence mode cannot be turned off"),
-    flaw("wipe", Flaw::Wipe, "erasing or resetting it does nothing"),
+    flaw("wipe", Flaw::Wipe, "erasing, resetting or sanitizing it does nothing"),
     flaw("mkfs", Flaw::Mkfs, "making a file system on it fails"),
     flaw("narrow", Flaw::Narrow, "its link runs at x4"),
     flaw("errors", Flaw::Errors, "its link's count of errors grows"),
@@ -81,7 +86,12 @@ pub const FAULTS: &[Fault] = &[
     fault("restart", "HOST|FABRIC", Kind::Restart, "its agent crashes, and starts again"),
     fault("slow", "FABRIC", Kind::Slow, "each command takes 5 s more"),
     fault("late", "FABRIC", Kind::Late, "each command times out, and lands 10 s later"),
-    fault("power-cut", "FABRIC", Kind::PowerCut, "the switch is off, and forgets its bindings"),
+    fault(
+        "power-cut",
+        "FABRIC",
+        Kind::PowerCut,
+        "the switch is off, and forgets bindings and memory",
+    ),
     fault("crash", "", Kind::Crash, "the director crashes, and starts again"),
     fault("backup", "", Kind::Backup, "the database is copied, for `restore`"),
     fault("restore", "", Kind::Restore, "the director starts again from that copy"),
@@ -106,6 +116,63 @@ fn invalid(why: String) -> Error {
 
 fn refused(problem: Problem) -> Error {
     laneyard_client::Error::Refused(Box::new(problem)).into()
+}
+
+fn upset_memory(
+    hardware: &mut Hardware,
+    kind: Kind,
+    device @ Device { id, port, .. }: &Device,
+    host: Option<HostName>,
+    is_on: bool,
+) -> Result<(), Error> {
+    let conflict = |why: String| refused(Code::Conflict.because(why));
+    let facts = hardware.cxl.facts(port).cloned();
+    let facts = facts.ok_or_else(|| invalid(format!("{id} is not memory")))?;
+    let loans = hardware.cxl.modules[port].loans.clone();
+    match kind {
+        Kind::Flaw(flaw @ (Flaw::Bind | Flaw::Driver | Flaw::Broken | Flaw::Wipe | Flaw::Pull)) => {
+            hardware.set_flaw(port, flaw, is_on);
+        }
+        Kind::Job if hardware.set_memory_job(port, is_on) => {}
+        Kind::Job => return Err(conflict(format!("no job can use {id}: no host has it mapped"))),
+        Kind::Poison => {
+            let line = Span { offset: loans.first().map_or(0, |loan| loan.span.offset), size: 64 };
+            hardware.cxl.module(port).poisoned = Vec::from_iter(is_on.then_some(line));
+        }
+        Kind::Foreign if let Some(host) = host.filter(|_| is_on) => {
+            // The last chunk, which is the least likely to be ours.
+            let size =
+                hardware.cxl.endpoint(port).and_then(|it| it.size_bytes).unwrap_or_default().0;
+            let step = facts.chunk.max(facts.alignment).0;
+            let span = Span { offset: (size / step).saturating_sub(1) * step, size: facts.chunk.0 };
+            let upstream = hardware
+                .cxl
+                .upstream(&host)
+                .filter(|_| loans.iter().all(|it| !it.span.overlaps(span)));
+            let upstream = upstream
+                .cloned()
+                .ok_or_else(|| conflict(format!("the last chunk of {id} is lent already")))?;
+            let slot = (facts.partitioning != Partitioning::Dynamic).then_some(FOREIGN_SLOT);
+            let loan = Loan {
+                port: port.clone(),
+                span,
+                upstream,
+                slot,
+                tag: None,
+                access: Sharing::Private,
+            };
+            hardware.lend(&loan).map_err(conflict)?;
+        }
+        Kind::Foreign => {
+            let pieces = device.memory.iter().flat_map(|memory| &memory.pieces);
+            for piece in pieces.filter(|piece| piece.state.is(PieceState::Foreign)) {
+                let lent = loans.iter().filter(|loan| loan.span.overlaps(piece.span));
+                lent.for_each(|loan| _ = hardware.withdraw(loan));
+            }
+        }
+        _ => return Err(invalid(format!("{id} is memory, which this fault is not for"))),
+    }
+    Ok(())
 }
 
 impl Demo {
@@ -189,11 +256,17 @@ impl Demo {
         is_on: bool,
     ) -> Result<Arc<Rig>, Error> {
         let json = self.client.get(&["devices", &targets[0]]).send().await?.json;
-        let Device { id, fabric, port, serial, shares_port_with, .. } =
+        let device: Device =
             serde_json::from_value(json).map_err(|error| invalid(error.to_string()))?;
+        let Device { id, fabric, port, serial, shares_port_with, .. } = device.clone();
         let rig = self.agent_named(fabric.as_str(), "FABRIC")?.1;
         let host = targets.get(1).map(|name| self.host_beside(name, &rig)).transpose()?;
         let mut hardware = rig.hardware();
+        if id.kind == laneyard_api::Kind::Memory || kind == Kind::Poison {
+            upset_memory(&mut hardware, kind, &device, host, is_on)?;
+            drop(hardware);
+            return Ok(rig);
+        }
         let units = &hardware
             .cards
             .get(&port)
@@ -233,9 +306,11 @@ impl Demo {
         is_on: bool,
     ) -> Result<Arc<Rig>, Error> {
         let (id, rig) = self.agent_named(&targets[0], fault.targets)?;
+        let is_cxl = rig.cxl_agent.as_ref() == Some(&id);
         match (fault.kind, &id) {
-            (Kind::Slow, _) => rig.pace().is_slow = is_on,
-            (Kind::Late, _) => rig.pace().is_late = is_on,
+            (Kind::Slow, _) => rig.pace(is_cxl).is_slow = is_on,
+            (Kind::Late, _) => rig.pace(is_cxl).is_late = is_on,
+            (Kind::PowerCut, _) if is_cxl => rig.hardware().set_cxl_dark(is_on),
             (Kind::PowerCut, _) => rig.hardware().set_dark(is_on),
             (Kind::Exporter, AgentId::Host(host)) => {
                 let mut hardware = rig.hardware();

@@ -83,7 +83,8 @@ type Channel<T> = (mpsc::Sender<T>, mpsc::Receiver<T>);
 
 /// A rack may grow between runs. But without its agent, a host could never give its devices back.
 fn refuse_another_rack(folder: &Path, layouts: &[Layout]) -> Result<(), Error> {
-    let fabrics = layouts.iter().map(|layout| ("fabric", layout.fabric.as_str()));
+    let fabrics =
+        layouts.iter().flat_map(|layout| &layout.fabrics).map(|it| ("fabric", it.as_str()));
     let hosts =
         layouts.iter().flat_map(|layout| layout.hosts.keys()).map(|it| ("host", it.as_str()));
     let present: BTreeSet<_> = fabrics.chain(hosts).collect();
@@ -176,13 +177,13 @@ impl Demo {
         self.serve(Director::open(&folder).await?)
     }
 
-    /// Returns the agents that it has started, the fabric's first.
+    /// Returns the agents that it has started, the fabrics' first.
     async fn add_rack(&mut self, layout: Layout, instant: bool) -> Result<Vec<AgentId>, Error> {
-        let (fabric, hosts) =
-            (AgentId::Fabric(layout.fabric.clone()), layout.hosts.keys().cloned());
-        let all: Vec<_> = [fabric.clone()].into_iter().chain(hosts.map(AgentId::Host)).collect();
-        let state = StateDir::open(&self.state.path().join("hardware").join(fabric.name()))?;
-        let rig = Arc::new(Rig::new(layout.build(), state, instant)?);
+        let fabrics = layout.fabrics.iter().cloned().map(AgentId::Fabric);
+        let cxl_agent = fabrics.clone().nth(1);
+        let all: Vec<_> = fabrics.chain(layout.hosts.keys().cloned().map(AgentId::Host)).collect();
+        let state = StateDir::open(&self.state.path().join("hardware").join(all[0].name()))?;
+        let rig = Arc::new(Rig::new(layout.build(), cxl_agent, state, instant)?);
         for id in &all {
             self.rigs.insert(id.clone(), Arc::clone(&rig));
             self.start_agent(id).await?;
@@ -205,7 +206,10 @@ impl Demo {
         let (settings, failures) = (self.settings(id).await?, self.failures.0.clone());
         let agent = async move {
             let Err(error) = match settings.id.clone() {
-                AgentId::Fabric(_) => laneyard_fabric_agent::run(&settings, Switch(rig)).await,
+                AgentId::Fabric(_) => {
+                    let is_cxl = rig.cxl_agent.as_ref() == Some(&settings.id);
+                    laneyard_fabric_agent::run(&settings, Switch(rig, is_cxl)).await
+                }
                 AgentId::Host(name) => {
                     laneyard_host_agent::run(
                         &settings,

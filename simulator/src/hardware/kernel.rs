@@ -69,6 +69,7 @@ impl Hardware {
         let condition = &mut self.server(host).condition;
         condition.mounts.clear();
         (condition.is_on, condition.exporter) = (is_on, condition.exporter.map(|_| true));
+        self.boot_memory(host);
         for port in self.ports_of(host) {
             self.find(&port, None, BootStep::HoldPresent);
         }
@@ -132,6 +133,7 @@ impl Hardware {
         match item {
             HostItem::Device(item) => self.look_at_device(host, item),
             HostItem::Mount(item) => self.look_at_mount(host, item),
+            HostItem::Memory(item) => self.look_at_memory(host, item),
         }
     }
 
@@ -196,7 +198,10 @@ impl Hardware {
         match (item, step) {
             (HostItem::Mount(item), Step::Mount(step)) => self.work_on_mount(host, item, step),
             (HostItem::Device(item), _) => self.work_on_device(host, item, step),
-            (HostItem::Mount(_), _) => Err(Setback::Unable("that step is for a device".to_owned())),
+            (HostItem::Memory(item), Step::Memory(step)) => self.work_on_memory(host, item, step),
+            (HostItem::Mount(_) | HostItem::Memory(_), _) => {
+                Err(Setback::Unable("that step is for a device".to_owned()))
+            }
         }
     }
 
@@ -257,7 +262,7 @@ impl Hardware {
                 *function = Function { arrival: function.arrival, ..Function::default() }
             }
             Step::Remove => unit.function = None,
-            Step::Prove | Step::Rescan | Step::Retract | Step::Mount(_) => {}
+            Step::Prove | Step::Rescan | Step::Retract | Step::Mount(_) | Step::Memory(_) => {}
         }
         self.let_exporter_in(host);
         Ok(None)

@@ -1,7 +1,9 @@
 //! A rack's switch, cards and hosts, with no clock of their own. Like real ones they know nothing of
 //! claims or generations and do as they are told, however harmful. What they did is kept for a judge.
 
+mod cxl;
 mod kernel;
+mod memory;
 mod storage;
 mod survey;
 mod switch;
@@ -11,11 +13,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use laneyard_api::agent::Format;
 use laneyard_api::{
     Bar, Endpoint, Filesystem, Fingerprint, HostFacts, HostName, Inventory, Kind, MountPoint, Port,
-    Uuid,
+    Span, Uuid,
 };
 use serde::{Deserialize, Serialize};
 
+pub use self::cxl::{Cxl, Module};
 pub use self::kernel::{EXPORTER, Function};
+pub use self::memory::MappedRange;
 pub use self::storage::{Label, Mounting};
 pub(crate) use self::survey::port_address;
 pub use self::survey::{Route, Setup};
@@ -103,6 +107,8 @@ pub struct Condition {
     pub setup: Setup,
     #[serde(default)]
     pub mounts: BTreeMap<MountPoint, Mounting>,
+    #[serde(default)]
+    pub ranges: Vec<MappedRange>,
 }
 
 /// Something that the hardware did as it was told, and which may break a promise.
@@ -117,6 +123,16 @@ pub enum Deed {
         index: usize,
         data: Option<u64>,
     },
+    /// Chunks of memory were sanitized or zeroed, with these marks on them.
+    Cleared {
+        port: Port,
+        marks: Vec<(Span, Uuid)>,
+    },
+    Read {
+        port: Port,
+        by: Uuid,
+        found: Vec<(Span, Uuid)>,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -125,6 +141,7 @@ pub struct Hardware {
     layout: Inventory,
     pub cards: BTreeMap<Port, Card>,
     pub servers: BTreeMap<HostName, Server>,
+    pub cxl: Cxl,
     /// The switch has no power, and cannot be read.
     pub is_dark: bool,
     pub deeds: Vec<Deed>,
@@ -163,6 +180,7 @@ impl Hardware {
                 exporter: None,
                 setup: Setup::default(),
                 mounts: BTreeMap::new(),
+                ranges: Vec::new(),
             };
             Some((adapter.host.clone(), Server { facts, has_agent, advertised: None, condition }))
         });
@@ -170,6 +188,7 @@ impl Hardware {
             cards: layout.slots().map(|(_, slot)| (slot.port.clone(), card(slot))).collect(),
             servers: servers.collect(),
             layout,
+            cxl: Cxl::default(),
             is_dark: false,
             deeds: Vec::new(),
             commands: 0,
@@ -196,6 +215,9 @@ impl Hardware {
     }
 
     pub fn set_flaw(&mut self, port: &Port, flaw: Flaw, has_it: bool) {
+        if self.cxl.modules.contains_key(port) {
+            return self.set_memory_flaw(port, flaw, has_it);
+        }
         let card = self.card(port);
         if has_it {
             card.flaws.insert(flaw)

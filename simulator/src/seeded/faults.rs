@@ -9,7 +9,7 @@ use self::Fault::{Always, Crash, IfAble};
 use super::Run;
 use super::requests::NAMES;
 use crate::hardware::Flaw;
-use crate::site::{DIRECTOR, FABRIC, Pending};
+use crate::site::{CXL, DIRECTOR, FABRIC, Pending};
 
 /// The slot that someone else's tool binds to, which the fabric is not given.
 const FOREIGN_SLOT: u16 = 99;
@@ -32,7 +32,7 @@ const CRASHES: [&str; 4] = [
 pub(super) const ALL: &[Fault] = &[
     // To the director, a commit with an unknown result is such a crash: it loads the model again.
     Crash(&[DIRECTOR], 4),
-    Crash(&[FABRIC], 2),
+    Crash(&[FABRIC, CXL], 2),
     Crash(&[0, 1], 2),
     Always("director restarts", |run| run.site.restart_director()),
     IfAble("paused old leader wakes", Run::depose_or_wake),
@@ -75,6 +75,20 @@ pub(super) const ALL: &[Fault] = &[
         run.site.hardware.server(&host).condition.exporter.get_or_insert(true);
         run.site.hardware.let_exporter_in(&host);
     }),
+    IfAble("memory's fabric agent restarts", |run| {
+        run.has_memory.then(|| run.site.restart_agent(CXL)).is_some()
+    }),
+    IfAble("memory command lands late", |run| run.site.time_out_memory()),
+    IfAble("memory chassis loses power", |run| {
+        run.has_memory.then(|| run.site.hardware.set_cxl_dark(true)).is_some()
+    }),
+    IfAble("someone else lends memory", |run| run.lend_behind_our_back().is_some()),
+    IfAble("memory device refuses to lend", |run| run.memory_flaw(Flaw::Bind)),
+    IfAble("memory will not clear", |run| run.memory_flaw(Flaw::Wipe)),
+    IfAble("memory will not come up", |run| run.memory_flaw(Flaw::Driver)),
+    IfAble("memory device fails", |run| run.memory_flaw(Flaw::Broken)),
+    IfAble("memory device pulled", |run| run.memory_flaw(Flaw::Pull)),
+    IfAble("memory is poisoned", Run::poison),
     Always("everything stalls", |run| run.site.pass_time(Duration::from_secs(run.rng.u64(5..90)))),
 ];
 
@@ -84,7 +98,7 @@ pub fn fault_names() -> impl Iterator<Item = &'static str> {
         Always(name, _) | IfAble(name, _) => Some(*name),
         Crash(..) => None,
     });
-    named.chain(CRASHES).chain(["job starts mid-drain"])
+    named.chain(CRASHES).chain(["job starts mid-drain", "job holds memory"])
 }
 
 impl Run {
@@ -109,7 +123,7 @@ impl Run {
         for crash in std::mem::take(&mut self.site.crashes) {
             let name = CRASHES[match crash {
                 (DIRECTOR, was_stored) => usize::from(was_stored),
-                (FABRIC, _) => 2,
+                (FABRIC | CXL, _) => 2,
                 _ => 3,
             }];
             self.note(|| format!("FAULT {name}"));
@@ -256,6 +270,7 @@ impl Run {
         let ports: Vec<_> =
             self.site.hardware.cards.keys().filter(|_| self.rng.bool()).cloned().collect();
         ports.iter().for_each(|port| self.mend_card(port));
+        self.mend_memory(false);
         self.mend_the_rest();
     }
 

@@ -2,6 +2,7 @@
 //! run replays exactly. Once the faults stop, the site must come to rest with nothing leaked.
 
 mod faults;
+mod memory;
 mod recovery;
 mod requests;
 
@@ -16,7 +17,7 @@ use laneyard_api::rest::HostSettings;
 use laneyard_core::{Action, check};
 
 pub use self::faults::fault_names;
-use crate::site::{Backup, Pending};
+use crate::site::{Backup, CXL, FABRIC, Pending};
 use crate::{Rack, Site};
 
 const EVENTS: usize = 1500;
@@ -47,6 +48,7 @@ struct Run {
     has_restored: bool,
     /// Whether its users ask for file systems.
     has_storage: bool,
+    has_memory: bool,
     /// What is kept back for a while, so that everything else overtakes it.
     slow: Option<fn(&Pending) -> bool>,
     trace: Option<fn(&str)>,
@@ -85,10 +87,14 @@ impl Run {
             (", hot_plug: false", false),
             (", agent: false", false),
         ][rng.usize(..5)];
+        let has_memory = rng.bool();
+        let memory = if has_memory { memory::chassis(&mut rng) } else { "" };
         let rack = format!(
-            "{{hosts: [{{name: h1, ports: 5}}, {{name: h2, ports: 4}}, {{name: h3, ports: 4{third}}}],
+            "{{hosts: [{{name: h1, ports: 5, cxl_ports: 4}}, {{name: h2, ports: 4, cxl_ports: 3, cxl_window: 6GiB}},
+                      {{name: h3, ports: 4, cxl_ports: 3{third}}}],
               chassis: [{{name: a, devices: [{{kind: gpu, count: 2}}, {{kind: nvme, count: 2}}]}},
-                        {{name: b, devices: [{{kind: gpu}}, {{kind: nvme, count: 2, per_port: 2}}]}}]}}"
+                        {{name: b, devices: [{{kind: gpu}}, {{kind: nvme, count: 2, per_port: 2}}]}},
+                        {{name: c, devices: [{memory}]}}]}}"
         );
         let rack: Rack = document::read(rack.as_bytes()).expect("the rack is valid");
         let mut site = Site::new(rack.build().expect("the rack is valid"));
@@ -102,6 +108,7 @@ impl Run {
         let (counts, echoes, unsent, backup) = Default::default();
         Self {
             has_storage: rng.bool(),
+            has_memory,
             site,
             rng,
             counts,
@@ -148,12 +155,12 @@ impl Run {
 
     fn change_pace(&mut self) {
         let kinds: [fn(&Pending) -> bool; 7] = [
-            |it| matches!(it, Pending::Command(_)),
-            |it| matches!(it, Pending::Command(_)),
+            |it| matches!(it, Pending::Command(_) | Pending::MemoryCommand(_)),
+            |it| matches!(it, Pending::Command(_) | Pending::MemoryCommand(_)),
             |it| matches!(it, Pending::Enumerate(_)),
-            |it| matches!(it, Pending::Orders(crate::site::FABRIC, _)),
+            |it| matches!(it, Pending::Orders(FABRIC | CXL, _)),
             |it| matches!(it, Pending::Orders(0..3, _) | Pending::Message(0..3, ..)),
-            |it| matches!(it, Pending::Message(crate::site::FABRIC, ..)),
+            |it| matches!(it, Pending::Message(FABRIC | CXL, ..)),
             |it| matches!(it, Pending::Work { .. }),
         ];
         self.slow = kinds.get(self.rng.usize(..10)).copied();
@@ -194,6 +201,9 @@ impl Run {
         self.note(|| match &pending {
             Pending::Fabric(laneyard_core::agent::fabric::Input::Observed(Ok(seen))) => {
                 format!("Observed({:?})", seen.bindings)
+            }
+            Pending::Cxl(laneyard_core::agent::fabric::Input::Observed(Ok(seen))) => {
+                format!("Observed({:?})", seen.loans)
             }
             other => format!("{other:?}"),
         });

@@ -1,9 +1,10 @@
 //! Once the faults stop, an operator with nothing but the public commands gets every device back.
 
-use laneyard_api::rest::{CompositionState, DeviceState};
+use laneyard_api::rest::{CompositionState, DeviceState, PieceState};
 use laneyard_core::{Action, Target};
 
 use super::Run;
+use super::memory::REGIONS;
 use super::requests::{NAMES, VOLUMES};
 
 /// Each round may need a host to be switched off and on.
@@ -17,6 +18,10 @@ impl Run {
         for (port, card) in self.site.hardware.cards.clone() {
             self.mend_card(&port);
             (0..card.units.len()).for_each(|index| _ = self.site.set_job(&port, index, false));
+        }
+        self.mend_memory(true);
+        for port in self.site.hardware.cxl.modules.clone().keys() {
+            self.site.set_memory_job(port, false);
         }
         self.mend_the_rest();
         self.site.run_except(|_| false);
@@ -41,9 +46,14 @@ impl Run {
             let devices = run.site.devices();
             let free = devices.iter().filter(|it| it.state.is(DeviceState::Free)).count();
             let all: usize = run.site.hardware.cards.values().map(|card| card.units.len()).sum();
+            let is_whole = |it: &&laneyard_api::rest::Device| {
+                it.free_bytes.is_some() && it.free_bytes == it.size_bytes
+            };
+            let modules = run.site.hardware.cxl.modules.len();
             NAMES.iter().all(|name| run.site.get(name).is_none())
+                && devices.iter().filter(is_whole).count() == modules
                 && devices.iter().all(is_back)
-                && free == all
+                && free == all + modules
         });
 
         let hardware = &self.site.hardware;
@@ -54,7 +64,15 @@ impl Run {
                 "{port} is free, with someone's data on it"
             );
         }
+        for (port, module) in &hardware.cxl.modules {
+            assert_eq!(module.loans, [], "these chunks are still lent");
+            assert_eq!(module.marks, [], "{port} is free, with someone's data on it");
+        }
         for (host, server) in &hardware.servers {
+            assert!(
+                server.condition.ranges.iter().all(|it| it.is_stale),
+                "{host} still maps memory"
+            );
             assert_ne!(
                 server.condition.exporter,
                 Some(false),
@@ -66,11 +84,8 @@ impl Run {
     fn tend_until(&mut self, what: &str, mut told: usize, is_done: fn(&mut Self) -> bool) {
         for _ in 0..ROUNDS {
             self.site.run_except(|_| false);
-            if self.has_restored {
-                let _ = self.site.act(Action::AdoptFabric {
-                    name: "f".parse().expect("a name"),
-                    erase_drives: false,
-                });
+            for name in self.site.fabrics().into_iter().filter(|_| self.has_restored) {
+                let _ = self.site.act(Action::AdoptFabric { name, erase_drives: false });
             }
             self.site.run_except(|_| false);
             self.unmount_what_was_forgotten();
@@ -113,6 +128,24 @@ impl Run {
 
     fn give_back(&mut self) {
         VOLUMES.iter().for_each(|name| drop(self.site.delete_volume(name)));
+        REGIONS.iter().for_each(|name| drop(self.site.delete_region(name)));
+        for device in self.site.devices().into_iter().filter(|it| it.memory.is_some()) {
+            // Whoever lent what is foreign takes it back.
+            let pieces = device.memory.iter().flat_map(|memory| &memory.pieces);
+            for piece in pieces.filter(|piece| piece.state.is(PieceState::Foreign)) {
+                let lent = self
+                    .site
+                    .hardware
+                    .cxl
+                    .loans()
+                    .filter(|it| it.touches(&device.port, piece.span));
+                lent.cloned()
+                    .collect::<Vec<_>>()
+                    .iter()
+                    .for_each(|loan| _ = self.site.hardware.withdraw(loan));
+            }
+            let _ = self.site.act(Action::Admit { device: device.id.into(), as_is: false });
+        }
         for agent in 0..3 {
             self.site.must(Action::Maintain {
                 target: Target::Host(self.site.host_name(agent)),

@@ -62,6 +62,9 @@ impl Run {
         if self.has_storage && self.rng.u8(..6) == 0 {
             return self.tend_a_volume();
         }
+        if self.has_memory && self.rng.u8(..6) == 0 {
+            return self.tend_a_region();
+        }
         let name = NAMES[self.rng.usize(..NAMES.len())];
         // Mostly the same host, so that releases are called off as well as moved.
         let usual = self
@@ -70,15 +73,16 @@ impl Run {
             .and_then(|it| it.hosts.first().cloned())
             .filter(|_| self.rng.u8(..4) > 0);
         let host = usual.unwrap_or_else(|| self.site.host_name(self.rng.usize(..3))).to_string();
-        let storage = self.some_storage();
-        let is_spread = self.rng.u8(..8) == 0 && !storage.contains("volume");
+        let (storage, memory) = (self.some_storage(), self.some_memory());
+        let is_spread = self.rng.u8(..if memory.contains("region") { 3 } else { 8 }) == 0
+            && !storage.contains("volume");
         let hosts = if is_spread { "{count: 2}" } else { &host };
         let (gpus, drives, allow_erase) =
             (self.rng.u8(..3), self.rng.u8(..2), self.rng.u8(..4) > 0);
         let drives = if storage.contains(',') { 0 } else { drives };
         let spec = format!(
             "hosts: {hosts}, devices: [{{kind: gpu, count: {gpus}}}, {{kind: nvme, count: {drives}}}], \
-             storage: [{storage}]"
+             memory: [{memory}], storage: [{storage}]"
         );
         let (ids, choice) = (self.some_ids(), self.rng.u8(..12));
         let result = match choice {
@@ -100,7 +104,9 @@ impl Run {
 
     pub(super) fn administer(&mut self) {
         let (ids, agent) = (self.some_ids(), self.rng.usize(..3));
-        let device = ids.split(' ').next().and_then(|id| id.parse().ok()).expect("an id");
+        let is_memory = self.has_memory && self.rng.bool();
+        let id = if is_memory { ["memory-1", "memory-2"][self.rng.usize(..2)] } else { &ids };
+        let device = id.split(' ').next().and_then(|id| id.parse().ok()).expect("an id");
         let (host, name) = (self.site.host_name(agent), NAMES[self.rng.usize(..NAMES.len())]);
         let is_off = !self.site.hardware.servers[&host].condition.is_on;
         let action = match self.rng.u8(..12) {
@@ -115,7 +121,7 @@ impl Run {
             }
             5 => return drop(self.site.adopt(name, &ids)),
             6 | 7 if self.has_restored => Action::AdoptFabric {
-                name: "f".parse().expect("a name"),
+                name: self.rng.choice(self.site.fabrics()).expect("there is a fabric"),
                 erase_drives: self.rng.bool(),
             },
             8 if self.has_storage => Action::Verify(crate::site::key(name)),
@@ -143,6 +149,13 @@ impl Run {
 
     /// Jobs are drawn to devices that are on their way out.
     pub(super) fn start_job(&mut self) {
+        if let Some(port) = self.some_module().filter(|_| self.rng.u8(..3) == 0) {
+            if self.site.set_memory_job(&port, true) {
+                self.note(|| format!("a job holds memory of {port}"));
+                self.count("job holds memory");
+            }
+            return;
+        }
         let model = &self.site.model;
         let is_leaving = |id| model.claim(id).is_some_and(|claim| claim.phase >= Phase::Draining);
         let leaving = view::devices(model, None).filter(|device| is_leaving(device.id));
@@ -159,6 +172,9 @@ impl Run {
     }
 
     pub(super) fn end_job(&mut self) {
+        if let Some(port) = self.some_module() {
+            self.site.set_memory_job(&port, false);
+        }
         for _ in 0..4 {
             let (port, index) = self.some_place();
             self.site.set_job(&port, index, false);
@@ -170,7 +186,7 @@ impl Run {
             .site
             .devices()
             .into_iter()
-            .filter(|it| it.state.is(DeviceState::Foreign))
+            .filter(|it| it.state.is(DeviceState::Foreign) && it.memory.is_none())
             .collect();
         let cards = foreign.chunk_by(|a, b| a.port == b.port);
         cards.map(|card| list(card.iter().map(|it| it.id)).replace(',', "")).collect()

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use laneyard_api::agent::{AgentMessage, DirectorMessage, Hello, PROTOCOL_VERSION};
 use laneyard_api::{Fingerprint, HostName, Port};
-use laneyard_core::agent::fabric::CommandError;
+use laneyard_core::agent::fabric::{CommandError, MemoryCommand};
 use laneyard_core::agent::host::Sight;
 use laneyard_core::agent::{fabric, host};
 use laneyard_core::{Input, SessionId};
 
-use super::{FABRIC, Outstanding, Pending, Site};
+use super::{CXL, Outstanding, Pending, Site, Unfinished, memory};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -53,7 +53,15 @@ impl HostAgent {
 
 impl Site {
     fn link(&mut self, agent: usize) -> &mut Link {
-        self.hosts.get_mut(agent).map_or(&mut self.fabric.link, |host| &mut host.link)
+        if agent < self.hosts.len() {
+            &mut self.hosts[agent].link
+        } else {
+            &mut self.fabric_agent(agent).link
+        }
+    }
+
+    fn fabric_agent(&mut self, agent: usize) -> &mut FabricAgent {
+        if agent == CXL { &mut self.cxl } else { &mut self.fabric }
     }
 
     fn is_running(&self, agent: usize) -> bool {
@@ -63,9 +71,10 @@ impl Site {
 
     /// The agent's side of a session's end.
     pub(super) fn hang_up(&mut self, agent: usize) -> Option<SessionId> {
+        let now = self.now;
         match self.hosts.get_mut(agent) {
-            Some(host) => host.machine.handle(host::Input::Disconnected, self.now),
-            None => self.fabric.machine.handle(fabric::Input::Disconnected, self.now),
+            Some(host) => host.machine.handle(host::Input::Disconnected, now),
+            None => self.fabric_agent(agent).machine.handle(fabric::Input::Disconnected, now),
         }
         self.turn(agent);
         std::mem::take(self.link(agent)).session
@@ -90,7 +99,7 @@ impl Site {
         self.hang_up(agent);
         let last = match self.hosts.get(agent) {
             Some(host) => host.ledger.desired.as_ref().map(|it| it.stamp),
-            None => self.fabric.ledger.desired.as_ref().map(|it| it.stamp),
+            None => self.fabric_agent(agent).ledger.desired.as_ref().map(|it| it.stamp),
         };
         let hello = Hello {
             protocol: PROTOCOL_VERSION,
@@ -123,6 +132,10 @@ impl Site {
                 Pending::Host(owner, _) => *owner != agent,
                 _ => true,
             });
+        } else if agent == CXL {
+            self.cxl = FabricAgent::new(self.cxl.ledger.clone());
+            self.unfinished.iter_mut().for_each(|command| command.is_awaited = false);
+            self.queue.retain(|it| !matches!(it, Pending::Cxl(_) | Pending::MemorySettle(_)));
         } else {
             self.fabric = FabricAgent::new(self.fabric.ledger.clone());
             self.outstanding.iter_mut().for_each(|command| command.is_awaited = false);
@@ -147,7 +160,9 @@ impl Site {
             return;
         }
         let accepted = match orders {
-            DirectorMessage::Fabric(orders) => self.fabric.machine.accept(orders).is_ok(),
+            DirectorMessage::Fabric(orders) => {
+                self.fabric_agent(agent).machine.accept(orders).is_ok()
+            }
             DirectorMessage::Host(orders) => self.hosts[agent].machine.accept(orders).is_ok(),
             DirectorMessage::Dismissed(_) => false,
         };
@@ -161,7 +176,8 @@ impl Site {
         if !self.is_running(agent) {
             return;
         }
-        let is_whole = if agent == FABRIC { self.fabric_turn() } else { self.host_turn(agent) };
+        let is_whole =
+            if agent < self.hosts.len() { self.host_turn(agent) } else { self.fabric_turn(agent) };
         if !is_whole {
             self.crashes.push((agent, false));
             return self.restart_agent(agent);
@@ -178,7 +194,7 @@ impl Site {
                 ]
             }
             None => {
-                let FabricAgent { machine, link, .. } = &self.fabric;
+                let FabricAgent { machine, link, .. } = self.fabric_agent(agent);
                 let is_sent = |it: &&_| matches!(&link.sent[0], Some(AgentMessage::Inventory(sent)) if sent == *it);
                 let inventory = machine.inventory().filter(|it| !is_sent(it));
                 [
@@ -202,12 +218,25 @@ impl Site {
         doom.inspect(|(_, done)| actions.truncate(*done)).is_none()
     }
 
-    fn fabric_turn(&mut self) -> bool {
-        let mut actions = self.fabric.machine.actions(self.now);
-        let survives = self.survives(FABRIC, &mut actions);
+    fn fabric_turn(&mut self, agent: usize) -> bool {
+        let now = self.now;
+        let mut actions = self.fabric_agent(agent).machine.actions(now);
+        let survives = self.survives(agent, &mut actions);
         for action in actions {
             match action {
-                fabric::Action::Save(ledger) => self.fabric.ledger = ledger,
+                fabric::Action::Save(ledger) => self.fabric_agent(agent).ledger = ledger,
+                fabric::Action::Observe if agent == CXL => {
+                    self.queue
+                        .push(Pending::Cxl(fabric::Input::Observed(self.hardware.cxl.observe())));
+                }
+                fabric::Action::SettleMemory(command) => {
+                    self.queue.push(Pending::MemorySettle(command))
+                }
+                fabric::Action::IssueMemory(command) => {
+                    let is_waived = memory::is_forced(&self.stored, &command);
+                    self.queue.push(Pending::MemoryCommand(command.clone()));
+                    self.unfinished.push(Unfinished { command, is_awaited: true, is_waived });
+                }
                 fabric::Action::Observe => {
                     self.queue
                         .push(Pending::Fabric(fabric::Input::Observed(self.hardware.observe())));
@@ -255,6 +284,28 @@ impl Site {
         command.is_awaited = false;
         let late = Err(CommandError::Unknown("it timed out".to_owned()));
         self.queue.push(Pending::Fabric(fabric::Input::Finished(command.port.clone(), late)));
+        true
+    }
+
+    pub(super) fn carry_out_memory(&mut self, command: &MemoryCommand) {
+        let Some(at) = self.unfinished.iter().position(|it| it.command == *command) else { return };
+        let (taken, result) = (self.unfinished.remove(at), self.hardware.carry_out_memory(command));
+        self.memory_judge.examine(
+            &mut self.hardware,
+            &self.stored,
+            result.is_ok().then_some(&taken),
+        );
+        let ended =
+            fabric::Input::MemoryFinished(taken.command, result.map_err(CommandError::Refused));
+        self.queue.extend(taken.is_awaited.then_some(Pending::Cxl(ended)));
+    }
+
+    /// As `time_out`, for a memory device's command.
+    pub fn time_out_memory(&mut self) -> bool {
+        let Some(taken) = self.unfinished.iter_mut().find(|it| it.is_awaited) else { return false };
+        taken.is_awaited = false;
+        let late = Err(CommandError::Unknown("it timed out".to_owned()));
+        self.queue.push(Pending::Cxl(fabric::Input::MemoryFinished(taken.command.clone(), late)));
         true
     }
 

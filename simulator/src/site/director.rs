@@ -34,6 +34,17 @@ impl Site {
             match effect {
                 Effect::Store { model, changes, events } => {
                     self.judge.note_commit(&self.stored, &model, &changes, request.as_ref());
+                    if let Some(action) = &request
+                        && self.memory_judge.note_request(
+                            action,
+                            &self.stored,
+                            &model,
+                            &self.hardware,
+                        )
+                    {
+                        self.unfinished.iter_mut().for_each(|command| command.is_waived = true);
+                    }
+                    self.rows_written += changes.len();
                     self.history
                         .extend(events.into_iter().map(|event| (event.kind, event.message)));
                     self.stored = model;
@@ -82,6 +93,8 @@ impl Site {
         self.agents().into_iter().for_each(|agent| _ = self.hang_up(agent));
         self.outstanding.iter_mut().for_each(|command| command.is_lost = true);
         self.judge.note_restore(backup.judge, &backup.model, &mut self.hardware);
+        self.unfinished.iter_mut().for_each(|command| command.is_waived = true);
+        self.memory_judge.note_restore(&self.stored, &backup.model, &self.hardware);
         self.stored = backup.model;
         self.restart_director();
     }

@@ -172,6 +172,7 @@ impl Judge {
                 Deed::ChangedLive(port) => panic!(
                     "{BROKEN}: {port} came or went on a host that was on, and cannot hot-plug"
                 ),
+                Deed::Cleared { .. } | Deed::Read { .. } => {}
                 Deed::Erased { port, index, data } => {
                     let is_drive = hardware.cards[&port].units[index].kind == Kind::Nvme;
                     let is_asked = self.consent.contains(&(port.clone(), index));

@@ -5,13 +5,14 @@
 mod agents;
 mod director;
 mod judge;
+mod memory;
 mod operator;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use laneyard_api::agent::{AgentId, AgentMessage, DirectorMessage};
-use laneyard_api::{Fingerprint, HostName, Port};
+use laneyard_api::{FabricName, Fingerprint, HostName, Port};
 use laneyard_core::agent::{fabric, host};
 use laneyard_core::{Action, Input, Model, SessionId, check};
 
@@ -19,11 +20,16 @@ pub use self::agents::{FabricAgent, HostAgent};
 pub use self::director::Backup;
 pub use self::judge::BROKEN;
 use self::judge::Judge;
+use self::memory::MemoryJudge;
+pub use self::memory::Unfinished;
 pub use self::operator::key;
 use crate::hardware::Hardware;
 
 /// Hosts are agents 0, 1 and so on, in the order of their names.
 pub const FABRIC: usize = usize::MAX;
+/// The agent of the fabric for memory, in a rack that has some.
+pub const CXL: usize = usize::MAX - 2;
+const CXL_NAME: &str = "cxl";
 /// Stands for the director where an agent's number is expected.
 pub const DIRECTOR: usize = usize::MAX - 1;
 
@@ -38,6 +44,10 @@ pub enum Pending {
     /// A host's kernel notices a card.
     Enumerate(Port),
     Fabric(fabric::Input),
+    /// A memory device gets round to a command.
+    MemoryCommand(fabric::MemoryCommand),
+    MemorySettle(fabric::MemoryCommand),
+    Cxl(fabric::Input),
     /// A host's kernel gets round to something. An orphan's agent has died since it asked.
     Work {
         agent: usize,
@@ -69,8 +79,10 @@ pub struct Site {
     /// Work that hangs in a kernel.
     hung: Vec<Pending>,
     pub outstanding: Vec<Outstanding>,
+    pub unfinished: Vec<Unfinished>,
     pub now: Duration,
     pub fabric: FabricAgent,
+    pub cxl: FabricAgent,
     pub hosts: Vec<HostAgent>,
     /// Agents that the network does not reach.
     pub cut_off: BTreeSet<usize>,
@@ -80,15 +92,20 @@ pub struct Site {
     pub(crate) crashes: Vec<(usize, bool)>,
     /// The kind and message of each line of history.
     pub history: Vec<(String, String)>,
+    /// How many rows have been inserted, updated or deleted.
+    pub rows_written: usize,
     judge: Judge,
+    memory_judge: MemoryJudge,
     counter: u64,
 }
 
 impl Site {
-    /// With every agent enrolled and the fabric, `f`, adopted.
+    /// With every agent enrolled, and the fabrics adopted: `f` and, for memory, `cxl`.
     pub fn new(hardware: Hardware) -> Self {
         let mut site = Self::unadopted(hardware);
-        site.must(Action::AdoptFabric { name: operator::name("f"), erase_drives: false });
+        for name in site.fabrics() {
+            site.must(Action::AdoptFabric { name, erase_drives: false });
+        }
         site.run_except(|_| false);
         site
     }
@@ -99,6 +116,9 @@ impl Site {
             stored: Model::default(),
             hosts: hardware.servers.keys().map(HostAgent::new).collect(),
             fabric: FabricAgent::new(fabric::Ledger::default()),
+            cxl: FabricAgent::new(fabric::Ledger::default()),
+            unfinished: Vec::new(),
+            memory_judge: MemoryJudge::default(),
             hardware,
             queue: Vec::new(),
             hung: Vec::new(),
@@ -108,6 +128,7 @@ impl Site {
             doom: None,
             crashes: Vec::new(),
             history: Vec::new(),
+            rows_written: 0,
             judge: Judge::default(),
             counter: 0,
         };
@@ -129,16 +150,28 @@ impl Site {
         site
     }
 
-    /// The fabric's, and those of the hosts that run one.
+    /// The fabrics', and those of the hosts that run one.
     pub fn agents(&self) -> Vec<usize> {
         let has_agent = |agent: &usize| self.hardware.servers[&self.hosts[*agent].name].has_agent;
-        (0..self.hosts.len()).filter(has_agent).chain([FABRIC]).collect()
+        (0..self.hosts.len())
+            .filter(has_agent)
+            .chain([FABRIC])
+            .chain((!self.hardware.cxl.modules.is_empty()).then_some(CXL))
+            .collect()
+    }
+
+    pub fn fabrics(&self) -> Vec<FabricName> {
+        let name = |agent| match self.id(agent) {
+            AgentId::Fabric(name) => Some(name),
+            AgentId::Host(_) => None,
+        };
+        self.agents().into_iter().filter_map(name).collect()
     }
 
     pub fn id(&self, agent: usize) -> AgentId {
         match self.hosts.get(agent) {
             Some(host) => AgentId::Host(host.name.clone()),
-            None => AgentId::Fabric(operator::name("f")),
+            None => AgentId::Fabric(operator::name(if agent == CXL { CXL_NAME } else { "f" })),
         }
     }
 
@@ -167,12 +200,24 @@ impl Site {
                 self.fabric.machine.handle(input, self.now);
                 self.turn(FABRIC);
             }
+            Pending::MemoryCommand(command) => self.carry_out_memory(&command),
+            Pending::MemorySettle(command) => {
+                let is_busy = self.unfinished.iter().any(|it| it.command == command);
+                let busy = fabric::CommandError::Unknown("the device is still at it".to_owned());
+                let result = if is_busy { Err(busy) } else { Ok(()) };
+                self.queue.push(Pending::Cxl(fabric::Input::MemoryFinished(command, result)));
+            }
+            Pending::Cxl(input) => {
+                self.cxl.machine.handle(input, self.now);
+                self.turn(CXL);
+            }
             Pending::Work { agent, action, is_orphan } => self.work(agent, action, is_orphan),
             Pending::Host(agent, input) => {
                 self.hosts[agent].machine.handle(input, self.now);
                 self.turn(agent);
             }
         }
+        self.memory_judge.examine(&mut self.hardware, &self.stored, None);
         self.judge.examine(&mut self.hardware, &self.stored, None);
     }
 

@@ -3,9 +3,10 @@
 use std::fmt::Debug;
 use std::str::FromStr;
 
-use laneyard_api::rest::{Composition, Device, Host, Path, Volume};
+use laneyard_api::agent::Loan;
+use laneyard_api::rest::{Composition, Device, Host, Path, Region, Volume};
 use laneyard_api::{DeviceRef, Port, Problem, TenantName, VolumeSpec, document, list};
-use laneyard_core::records::{CompositionKey, VolumeKey};
+use laneyard_core::records::{CompositionKey, RegionKey, VolumeKey};
 use laneyard_core::{Action, Input, Precondition, view};
 
 use super::{Pending, Site};
@@ -24,6 +25,11 @@ pub fn key(text: &str) -> CompositionKey {
 fn volume_key(text: &str) -> VolumeKey {
     let CompositionKey { tenant, name: volume } = key(text);
     VolumeKey { tenant, name: name(volume.as_str()) }
+}
+
+fn region_key(text: &str) -> RegionKey {
+    let CompositionKey { tenant, name: region } = key(text);
+    RegionKey { tenant, name: name(region.as_str()) }
 }
 
 fn references(ids: &str) -> Vec<DeviceRef> {
@@ -148,6 +154,46 @@ impl Site {
 
     pub fn volume(&self, volume: &str) -> Option<Volume> {
         self.model.volume(&volume_key(volume)).ok().map(|it| view::volume(&self.model, it))
+    }
+
+    /// # Panics
+    /// If the spec cannot be read.
+    pub fn put_region(&mut self, region: &str, spec: &str) -> Result<(), Problem> {
+        let spec =
+            document::read(format!("{{{spec}}}").as_bytes()).expect("a scenario's specs are valid");
+        self.act(Action::PutRegion { key: region_key(region), only_if: always(), spec })
+    }
+
+    pub fn delete_region(&mut self, region: &str) -> Result<(), Problem> {
+        self.act(Action::DeleteRegion { key: region_key(region), only_if: always() })
+    }
+
+    pub fn region(&self, region: &str) -> Option<Region> {
+        self.model.region(&region_key(region)).ok().map(|it| view::region(&self.model, it))
+    }
+
+    /// Starts or ends a job on whatever hosts have of a memory device. Returns whether it could.
+    pub fn set_memory_job(&mut self, port: &Port, is_running: bool) -> bool {
+        let did = self.hardware.set_memory_job(port, is_running);
+        self.memory_judge.examine(&mut self.hardware, &self.stored, None);
+        did
+    }
+
+    /// Lends chunks that nobody has, or is about to get, with the device's own tool.
+    pub fn lend_behind_our_back(&mut self, loan: Loan) -> bool {
+        let is_taken = self.hardware.cxl.loans().any(|it| it.touches(&loan.port, loan.span))
+            || self.unfinished.iter().any(|it| *it.command.chunks().0 == loan.port)
+            || self.queue.iter().any(|it| matches!(it, Pending::Cxl(_)));
+        let is_lent = !is_taken && !self.hardware.cxl.is_dark && self.hardware.lend(&loan).is_ok();
+        if is_lent {
+            self.memory_judge.note_foreign(loan);
+            // Nothing can stop a command that is decided on before the agent's next reading.
+            self.cxl.machine.handle(
+                laneyard_core::agent::fabric::Input::Observed(self.hardware.cxl.observe()),
+                self.now,
+            );
+        }
+        is_lent
     }
 
     /// Composes, lets everything happen, and says what came of it.

@@ -42,6 +42,7 @@ pub(crate) fn layout(hosts: usize, chassis: &[&str]) -> Inventory {
             port: upstream(host),
             hotplug_ports: Some(10),
             slots: (1..=10).collect(),
+            memory_slots: Vec::new(),
         });
     }
     let mut numbers = 1..;
@@ -91,6 +92,7 @@ pub(crate) fn build(layout: Inventory) -> Hardware {
             gate: Gate::Armed,
             can_erase: true,
             missing_tools: vec![],
+            memory: Default::default(),
         };
         (adapter.host.clone(), (facts, true))
     };

@@ -2,6 +2,7 @@
 //! the simulated kernel both speak these terms.
 
 use laneyard_api::agent::Mapped;
+use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Mapping {
@@ -34,7 +35,7 @@ pub enum Range {
 }
 
 /// How programs can reach a range.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Exposure {
     /// No driver has it.
     Hidden,

@@ -251,8 +251,9 @@ impl<'a> Order<'a> {
     ) -> (Vec<Cut<'a>>, BTreeSet<String>) {
         let (ways, mut cuts) = (entry.1.ways() as usize, Vec::new());
         while wanted > 0 {
-            let is_open =
-                |(device, facts): &(&Device, _)| self.room.obstacle(device, facts, ways).is_none();
+            let is_open = |(device, facts): &(&Device, &MemoryFacts)| {
+                self.room.obstacle(device, facts, ways).is_none()
+            };
             let open: Vec<_> = reach.iter().copied().filter(is_open).collect();
             let Some(cut) = stock.choose(&open, (wanted, ways), self.room.step) else { break };
             stock.take(&cut);

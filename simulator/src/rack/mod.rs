@@ -1,4 +1,7 @@
-//! The rack file: hosts and chassis on one PCIe fabric, under a top-of-rack switch.
+//! The rack file: hosts and chassis on one PCIe fabric, under a top-of-rack switch. Memory is on a
+//! CXL fabric beside that.
+
+mod memory;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,13 +10,13 @@ use laneyard_api::limits::{DEVICES_PER_FABRIC, DEVICES_PER_HOST, WATTS};
 use laneyard_api::machine::Iommu;
 use laneyard_api::{
     Adapter, Bar, ByteSize, Chassis, ChassisName, Endpoint, FabricName, Gate, HostFacts, HostName,
-    HotplugPort, Invalid, Inventory, Kind, Labels, Link, ModelQuery, Number, Port, Slot, Switch,
-    SwitchName,
+    HotplugPort, Invalid, Inventory, Kind, Labels, Link, ModelQuery, Number, Partitioning, Port,
+    Slot, Switch, SwitchName,
 };
 use laneyard_topology::{Product, products};
 use serde::{Deserialize, Deserializer};
 
-use crate::hardware::{Flaw, Hardware, Route, Setup, port_address, serial};
+use crate::hardware::{Cxl, Flaw, Hardware, Route, Setup, port_address, serial};
 
 const USUAL_WINDOW: ByteSize = ByteSize(512 << 30);
 const USUAL_BUS_NUMBERS: u16 = 32;
@@ -46,6 +49,15 @@ struct HostEntry {
     /// Whether its ports redirect peer traffic.
     acs: Option<bool>,
     gds: Option<Route>,
+    ram: Option<ByteSize>,
+    local_memory: Option<ByteSize>,
+    cxl_window: Option<ByteSize>,
+    cxl_ports: Option<Number<0, DEVICES_PER_HOST>>,
+    block_size: Option<ByteSize>,
+    auto_online: Option<bool>,
+    firmware_takes_memory: Option<bool>,
+    /// Whether its kernel can take dynamic capacity.
+    extents: Option<bool>,
 }
 
 impl HostEntry {
@@ -72,6 +84,7 @@ impl HostEntry {
             gate: if gated { Gate::Armed } else { Gate::Missing },
             can_erase: true,
             missing_tools: Vec::new(),
+            memory: self.memory(),
         }
     }
 
@@ -90,13 +103,23 @@ struct ChassisEntry {
     name: ChassisName,
     #[serde(default, deserialize_with = "laneyard_api::document::given")]
     power_budget: Option<Number<0, WATTS>>,
+    #[serde(deserialize_with = "checked_devices")]
     devices: Vec<DeviceEntry>,
+}
+
+fn checked_devices<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<DeviceEntry>, D::Error> {
+    checked(input, |entries: Vec<Located<DeviceEntry>>| {
+        let check = |entry: Located<DeviceEntry>| match entry.value.check_memory_keys() {
+            Ok(()) => Ok(entry.value),
+            Err(why) => Err(at(&entry, why).to_string()),
+        };
+        entries.into_iter().map(check).collect()
+    })
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct DeviceEntry {
-    #[serde(deserialize_with = "pcie_kind")]
     kind: Kind,
     model: Option<ModelQuery>,
     count: Option<Number<0, 1024>>,
@@ -104,13 +127,15 @@ struct DeviceEntry {
     switch: Option<Number<1, 64>>,
     per_port: Option<Number<1, 16>>,
     fault: Option<Flaw>,
-}
-
-fn pcie_kind<'de, D: Deserializer<'de>>(input: D) -> Result<Kind, D::Error> {
-    match Kind::deserialize(input)? {
-        Kind::Memory => Err(serde::de::Error::custom("memory is not supported yet")),
-        kind => Ok(kind),
-    }
+    size: Option<ByteSize>,
+    partitioning: Option<Partitioning>,
+    chunk: Option<ByteSize>,
+    alignment: Option<ByteSize>,
+    max_pieces: Option<Number<1, 65_536>>,
+    max_sharers: Option<Number<1, 1024>>,
+    sanitize: Option<bool>,
+    /// Whether it can refuse a sharer's writes.
+    read_only: Option<bool>,
 }
 
 #[derive(Deserialize)]
@@ -123,11 +148,12 @@ struct Fields {
 
 /// One copy of a rack, laid out.
 pub(crate) struct Layout {
-    #[cfg_attr(not(feature = "demo"), expect(dead_code, reason = "a site has one fabric"))]
-    pub(crate) fabric: FabricName,
+    /// The PCIe fabric and, if there is memory, the CXL one.
+    pub(crate) fabrics: Vec<FabricName>,
     /// Each host's facts, and whether it runs an agent.
     pub(crate) hosts: BTreeMap<HostName, (HostFacts, bool)>,
     inventory: Inventory,
+    memory: Inventory,
     flaws: BTreeMap<Port, Flaw>,
     setups: BTreeMap<HostName, Setup>,
 }
@@ -160,7 +186,7 @@ impl DeviceEntry {
 
 impl Default for Rack {
     fn default() -> Self {
-        document::read(include_bytes!("default-rack.yaml")).expect("the default rack is valid")
+        document::read(include_bytes!("../default-rack.yaml")).expect("the default rack is valid")
     }
 }
 
@@ -211,11 +237,21 @@ impl Rack {
         let prefix = if copy == 1 { String::new() } else { format!("r{copy}-") };
         let top: SwitchName = format!("{prefix}{TOP}").parse()?;
         let mut top_ports = (1..).map(|number| Port { switch: top.clone(), number });
+        let (memory, modules) = self.lay_out_memory(&prefix)?;
+        let names = [Some(self.fabric.as_str()), modules.first().map(|_| memory::FABRIC)];
+        if names[0] == names[1] {
+            return Err(Invalid(format!("`{}` is the name of the fabric for memory", self.fabric)));
+        }
+        let fabrics = names.into_iter().flatten().map(|name| format!("{prefix}{name}").parse());
         let mut layout = Layout {
-            fabric: format!("{prefix}{}", self.fabric).parse()?,
+            fabrics: fabrics.collect::<Result<_, _>>()?,
+            memory,
             hosts: BTreeMap::new(),
             inventory: Inventory { driver: "simulator".to_owned(), ..Inventory::default() },
-            flaws: BTreeMap::new(),
+            flaws: modules
+                .into_iter()
+                .filter_map(|(port, entry)| Some((port, entry.fault?)))
+                .collect(),
             setups: BTreeMap::new(),
         };
         layout.inventory.switches.push(Switch { name: top.clone(), chassis: None });
@@ -233,11 +269,15 @@ impl Rack {
                 port,
                 hotplug_ports,
                 slots,
+                memory_slots: Vec::new(),
             });
             layout.setups.insert(name.clone(), host.setup());
             layout.hosts.insert(name, (facts, host.agent != Some(false)));
         }
-        for entry in &self.chassis {
+        let is_all_memory = |it: &ChassisEntry| {
+            !it.devices.is_empty() && it.devices.iter().all(|it| it.kind == Kind::Memory)
+        };
+        for entry in self.chassis.iter().filter(|it| !is_all_memory(it)) {
             layout.add_chassis(format!("{prefix}{}", entry.name).parse()?, entry)?;
         }
         let below = layout.inventory.switches[1..].iter().zip(top_ports);
@@ -256,6 +296,7 @@ impl Rack {
 impl Layout {
     pub(crate) fn build(self) -> Hardware {
         let mut hardware = Hardware::new(self.inventory, self.hosts);
+        hardware.cxl = Cxl::new(self.memory);
         for (port, flaw) in self.flaws {
             hardware.set_flaw(&port, flaw, true);
         }
@@ -267,7 +308,7 @@ impl Layout {
 
     fn add_chassis(&mut self, name: ChassisName, chassis: &ChassisEntry) -> Result<(), Invalid> {
         let (mut slots, mut numbers) = (Vec::new(), 1..);
-        for entry in &chassis.devices {
+        for entry in chassis.devices.iter().filter(|entry| entry.kind != Kind::Memory) {
             let switch: SwitchName =
                 format!("{name}-sw{}", entry.switch.map_or(1, Number::get)).parse()?;
             if self.inventory.switches.iter().all(|known| known.name != switch) {
@@ -306,7 +347,7 @@ impl<'de> Deserialize<'de> for Rack {
 mod tests {
     use super::*;
 
-    const DEFAULT: &str = include_str!("default-rack.yaml");
+    const DEFAULT: &str = include_str!("../default-rack.yaml");
 
     #[test]
     fn a_rack_reads_the_same_however_it_is_saved() {
@@ -332,7 +373,16 @@ mod tests {
                 "name: c\n    power_budget:",
                 "line 20: this key has no value; give one, or leave the key out",
             ),
-            ("kind: fpga", "kind: memory", "line 24: memory is not supported yet"),
+            (
+                "kind: fpga",
+                "kind: fpga, size: 1G",
+                "line 24: one of this entry's keys is for memory, not for kind fpga",
+            ),
+            (
+                "2TiB",
+                "2TiB, chunk: 3GiB",
+                "line 27: a memory device has chunks of 3 GiB, which must be a power of two within its size",
+            ),
         ] {
             let error = document::read::<Rack>(DEFAULT.replace(from, to).as_bytes()).unwrap_err();
             assert_eq!(error.to_string(), expected);
