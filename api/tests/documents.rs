@@ -80,7 +80,12 @@ fn a_wrong_file_gets_its_line_and_cause() {
         ("[node-1]", "[a, b]", "line 5: `ids` needs a single host"),
         ("team:", "my team:", "line 6: `my team` is not a valid label key"),
         ("labels:", "lease: 8h\nlabels:", "line 6: `lease` is not supported yet"),
-        ("labels:", "memory: [{size: 1G}]\nlabels:", "line 6: `memory` is not supported yet"),
+        ("labels:", "memory: [{size: 512}]\nlabels:", "line 6: a size of 512 B is too small"),
+        ("labels:", "memory: [{size: 2PiB}]\nlabels:", "line 6: 2 PiB is over the limit"),
+        ("labels:", "memory: [{mode: dax}]\nlabels:", "line 6: give the `size`"),
+        ("labels:", "memory: [{region: r, mode: ram}]\nlabels:", "line 6: a region is `dax` only"),
+        ("labels:", "memory: [{size: 1G, interleave: 3}]\nlabels:", "line 6: `interleave` is 3"),
+        ("labels:", "memory: [{region: r}, {region: r}]\nlabels:", "line 6: this region is listed"),
         (
             "labels:",
             "storage: [{mount: /d, source: s}]\nlabels:",
@@ -100,9 +105,9 @@ fn a_wrong_file_gets_its_line_and_cause() {
 #[test]
 fn hostile_documents_are_refused() {
     assert!(error(vec![b'#'; (1 << 20) + 1]).contains("1 MiB"));
-    assert!(error(format!("hosts: [a]\nmemory: {}", "[".repeat(100_000))).contains("deeper"));
+    assert!(error(format!("hosts: [a]\nlease: {}", "[".repeat(100_000))).contains("deeper"));
 
-    let mut bomb = "hosts: [a]\nmemory:\n- &l0 [x, x, x, x, x, x, x, x, x]\n".to_owned();
+    let mut bomb = "hosts: [a]\nlease:\n- &l0 [x, x, x, x, x, x, x, x, x]\n".to_owned();
     for level in 1..12 {
         bomb += &format!("- &l{level} [{}]\n", format!("*l{}, ", level - 1).repeat(9));
     }

@@ -6,6 +6,7 @@ mod demo;
 mod doctor;
 mod files;
 mod http;
+mod memory;
 mod rehearsal;
 mod rest;
 mod storage;

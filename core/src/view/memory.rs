@@ -16,7 +16,7 @@ use crate::model::records::{
 use crate::model::{Model, numbered};
 use crate::{director, planner};
 
-/// Linux's own guide to movable memory calls three or four times the ordinary RAM usual.
+/// Linux's own policy for adding movable memory stops at about the same ratio.
 const MOVABLE_RATIO: u64 = 3;
 
 /// Worded to follow "waiting for".

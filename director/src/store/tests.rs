@@ -1,5 +1,5 @@
-use laneyard_api::TermId;
-use laneyard_core::records::{Allocation, AllocationId, CompositionKey, Goal};
+use laneyard_api::{Span, TermId, Uuid};
+use laneyard_core::records::{Holder, Piece};
 use laneyard_core::{Input, Step, step};
 
 use super::*;
@@ -33,16 +33,14 @@ async fn the_database_refuses_overlapping_allocations_and_keeps_none_of_the_batc
     let (mut store, model) = take_over(&folder.path().join("db"), 1).await;
     let device = "INSERT INTO devices VALUES ('memory-1', '')";
     sqlx::query(device).execute(&mut store.connection).await.unwrap();
-    let chunks = |first_chunk, last_chunk| {
-        let device = "memory-1".parse().unwrap();
-        let owner = CompositionKey { tenant: Default::default(), name: "a".parse().unwrap() };
-        let whole = Allocation::whole(device, owner, Goal::Release);
-        let id = AllocationId { device, first_chunk };
-        Change::Insert(Allocation { id, last_chunk, ..whole }.into())
+    let chunks = |first: u64, last: u64| {
+        let (device, span) =
+            ("memory-1".parse().unwrap(), Span::between(first << 30, (last + 1) << 30));
+        Change::Insert(Piece { device, span, holder: Holder::Bank(Uuid::of("a")) }.into())
     };
     let same = (&model, &model);
     store.commit(same, &[chunks(10, 19)], &[]).await.unwrap();
-    for (first, last) in [(10, 19), (5, 10), (19, 30), (12, 13), (1, u32::MAX)] {
+    for (first, last) in [(10, 19), (5, 10), (19, 30), (12, 13), (1, 1 << 20)] {
         let refused = store.commit(same, &[chunks(0, 0), chunks(first, last)], &[]).await;
         assert!(matches!(refused, Err(StoreError::Refused(_))), "{first} to {last}");
     }

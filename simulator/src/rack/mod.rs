@@ -108,13 +108,13 @@ struct ChassisEntry {
 }
 
 fn checked_devices<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<DeviceEntry>, D::Error> {
-    checked(input, |entries: Vec<Located<DeviceEntry>>| {
-        let check = |entry: Located<DeviceEntry>| match entry.value.check_memory_keys() {
-            Ok(()) => Ok(entry.value),
-            Err(why) => Err(at(&entry, why).to_string()),
-        };
-        entries.into_iter().map(check).collect()
-    })
+    struct Checked(DeviceEntry);
+    impl<'de> Deserialize<'de> for Checked {
+        fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+            checked(input, |entry: DeviceEntry| entry.check_memory_keys().map(|()| Self(entry)))
+        }
+    }
+    Ok(Vec::<Checked>::deserialize(input)?.into_iter().map(|entry| entry.0).collect())
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]

@@ -4,10 +4,11 @@ use std::str::FromStr;
 
 use laneyard_api::{
     Adapter, Bar, ByteSize, Chassis, Endpoint, Gate, HostFacts, HotplugPort, Inventory, Labels,
-    Link, Port, Slot, Switch,
+    Link, Port, Problem, Slot, Span, Switch, list,
 };
-use laneyard_simulator::Site;
+use laneyard_core::agent::host::Exposure;
 use laneyard_simulator::hardware::{Flaw, Hardware};
+use laneyard_simulator::{Rack, Site};
 use laneyard_topology::products;
 
 pub(crate) const GIB: u64 = 1 << 30;
@@ -190,4 +191,66 @@ impl Story for Site {
 pub(crate) fn says(text: impl ToString, expected: &str) {
     let text = text.to_string();
     assert!(text.contains(expected), "`{text}` does not say `{expected}`");
+}
+
+/// Hosts `h1` to `h3`, two GPUs, and some memory. `first` is more keys for `h1`.
+pub(crate) fn memory_rack(first: &str, memory: &str) -> Hardware {
+    let rack = format!(
+        "{{hosts: [{{name: h1, {first}}}, {{name: h2}}, {{name: h3}}],
+          chassis: [{{name: a, devices: [{{kind: gpu, count: 2}}]}}, {{name: m, devices: [{memory}]}}]}}"
+    );
+    laneyard_api::document::read::<Rack>(rack.as_bytes()).unwrap().build().unwrap()
+}
+
+/// With one device, whose keys are `device`.
+pub(crate) fn memory_site(first: &str, device: &str) -> Site {
+    Site::new(memory_rack(first, &format!("{{kind: memory, {device}}}")))
+}
+
+pub(crate) fn memory(hosts: &str, entry: &str) -> String {
+    format!("hosts: {hosts}, memory: [{{{entry}}}]")
+}
+
+pub(crate) trait MemoryStory {
+    /// "DEVICE SIZE at OFFSET" for each claim.
+    fn chunks(&self, composition: &str) -> String;
+    /// Of all devices together.
+    fn free(&self) -> String;
+    /// A job pins or maps whatever hosts have of a device, and writes to it.
+    fn hold(&mut self, device: &str, is_running: bool);
+    /// How each of a host's ranges can be reached.
+    fn exposures(&self, host: &str) -> Vec<Exposure>;
+    fn has_marks(&self) -> bool;
+    fn refusal(&mut self, composition: &str, spec: &str) -> Problem;
+}
+
+impl MemoryStory for Site {
+    fn chunks(&self, composition: &str) -> String {
+        list(self.get(composition).unwrap().claims.iter().filter_map(|it| {
+            let span = Span { offset: it.offset_bytes?.0, size: it.size_bytes?.0 };
+            Some(format!("{} {span}", it.device))
+        }))
+    }
+
+    fn free(&self) -> String {
+        ByteSize(self.devices().iter().filter_map(|it| Some(it.free_bytes?.0)).sum()).to_string()
+    }
+
+    #[track_caller]
+    fn hold(&mut self, device: &str, is_running: bool) {
+        assert!(self.set_memory_job(&self.device(device).port, is_running), "no host maps it");
+    }
+
+    fn exposures(&self, host: &str) -> Vec<Exposure> {
+        self.hardware.servers[&name(host)].condition.ranges.iter().map(|it| it.exposure).collect()
+    }
+
+    fn has_marks(&self) -> bool {
+        self.hardware.cxl.modules.values().any(|module| !module.marks.is_empty())
+    }
+
+    #[track_caller]
+    fn refusal(&mut self, composition: &str, spec: &str) -> Problem {
+        self.put(composition, spec).unwrap_err()
+    }
 }
