@@ -79,7 +79,7 @@ fn nics_and_fpgas_are_lent_and_taken_back() {
     assert_eq!(column(&claims, "device"), ["nic-3", "fpga-1"]);
     assert_eq!(column(&claims, "phase"), ["ready"; 2]);
     site.ok("decompose a");
-    assert_eq!(site.listed("devices", "state"), ["free"; 40]);
+    assert_eq!(site.listed("devices", "state"), ["free"; 50]);
 }
 
 #[test]

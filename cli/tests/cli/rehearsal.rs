@@ -57,7 +57,10 @@ fn a_dead_host_is_reclaimed_and_a_drive_that_will_not_erase_is_quarantined() {
     says(site.refused(&format!("devices admit {drive}")), "may hold someone's data");
     says(site.refused(&format!("devices erase {drive} --yes")), "could not be cleaned");
     site.ok(&format!("demo fault wipe {drive} --clear"));
-    says(site.refused(&format!("devices erase {drive} nic-1 --yes")), "neither a drive nor a GPU");
+    says(
+        site.refused(&format!("devices erase {drive} nic-1 --yes")),
+        "not a drive, a GPU or memory",
+    );
     assert_eq!(site.json(&format!("devices show {drive}"))["state"], "quarantined");
     assert_eq!(site.json(&format!("devices erase {drive} --yes"))["state"], "free");
     site.ok(&format!("compose b --host node-2 --device {drive}"));

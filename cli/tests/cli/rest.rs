@@ -60,7 +60,7 @@ async fn sixty_four_clients_racing_for_sixteen_gpus_never_share_one() {
         released.send_replace(());
     }))
     .await;
-    assert_eq!(site.listed("devices", "state"), ["free"; 40]);
+    assert_eq!(site.listed("devices", "state"), ["free"; 50]);
     site.ok("check");
 }
 
@@ -120,7 +120,7 @@ async fn whatever_is_wrong_comes_back_as_a_problem_and_changes_nothing() {
             "400 invalid_request",
             "parameter `limit`: `1001`",
         ),
-        ("GET regions", &String::new(), "404 not_found", "no route"),
+        ("GET sources", &String::new(), "404 not_found", "no route"),
     ] {
         let answer = http.call(line, body).await;
         assert_eq!((answer.verdict().as_str(), line), (verdict, line));

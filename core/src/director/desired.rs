@@ -1,6 +1,7 @@
 //! What each agent is told. It is made from stored records alone, so one generation always gives
 //! one desired state.
 
+use laneyard_api::HostName;
 use laneyard_api::agent::{
     AgentId, DeviceItem, DirectorMessage, FabricDesired, FabricEntry, FabricWant, HostDesired,
     HostEntry, HostItem, HostWant, MountItem, Stamp,
@@ -52,11 +53,23 @@ fn is_withheld(model: &Model, agent: &AgentId) -> bool {
     match agent {
         AgentId::Fabric(name) => model.is_frozen(name),
         AgentId::Host(name) => {
-            model.adapters(name).iter().any(|(fabric, _)| model.is_frozen(fabric))
+            is_frozen(model, name)
                 || model.claims_at(agent).any(is_in_doubt)
                 || model.banks_on(name).any(is_unvouched)
         }
     }
+}
+
+/// A host goes on with the fabrics that have been adopted again, unless it has something of one that
+/// has not.
+fn is_frozen(model: &Model, host: &HostName) -> bool {
+    let (adapters, agent) = (model.adapters(host), AgentId::Host(host.clone()));
+    let frozen = adapters.iter().filter(|(fabric, _)| model.is_frozen(fabric)).count();
+    frozen > 0
+        && (frozen == adapters.len()
+            || model.claims_at(&agent).any(|claim| model.is_frozen(&claim.fabric))
+            || model.banks_on(host).any(|bank| model.is_frozen(&bank.fabric))
+            || model.mounts_on(host).any(|mount| model.is_on_frozen_fabric(mount)))
 }
 
 fn fabric_entry(model: &Model, claim: &Claim) -> FabricEntry {

@@ -8,25 +8,21 @@ use laneyard_api::{
     Spec, Uuid,
 };
 
-use super::records::{Bank, CompositionKey, Device, Holder, Piece, Region, RegionKey, Seat};
+use super::records::{Bank, CompositionKey, Device, Holder, Piece, Region, RegionKey, Seat, Terms};
 use super::{Model, no_such};
 
-/// A spec's memory entries, each with its place among those of its sort. That is what a bank
+/// A spec's memory entries, each with its place among those on the same terms. That is what a bank
 /// remembers, so a resize can tell which entry has changed.
 pub(crate) fn numbered(spec: &Spec) -> impl Iterator<Item = (usize, &MemoryRequest)> {
     let before =
-        |at: usize, it| spec.memory[..at].iter().filter(|other| is_alike(other, it)).count();
+        |at: usize, it| spec.memory[..at].iter().filter(|other| Terms::of(other).suit(it)).count();
     spec.memory.iter().enumerate().map(move |(at, request)| (before(at, request), request))
-}
-
-fn is_alike(a: &MemoryRequest, b: &MemoryRequest) -> bool {
-    (&a.region, a.mode, a.interleave, a.read_only) == (&b.region, b.mode, b.interleave, b.read_only)
 }
 
 impl Bank {
     /// The entry of a spec that it is for.
     pub(crate) fn entry_in<'a>(&self, spec: &'a Spec) -> Option<&'a MemoryRequest> {
-        spec.memory.iter().filter(|it| is_alike(it, &self.request)).nth(self.nth)
+        spec.memory.iter().filter(|it| self.request.suit(it)).nth(self.nth)
     }
 }
 
@@ -116,7 +112,7 @@ impl Model {
         (key, host): (&CompositionKey, &HostName),
         (nth, request): (usize, &MemoryRequest),
     ) -> Vec<&Bank> {
-        let is_it = |it: &&Bank| it.nth == nth && is_alike(&it.request, request);
+        let is_it = |it: &&Bank| it.nth == nth && it.request.suit(request);
         let ours = self.banks_on(host).filter(|bank| bank.owner.as_ref() == Some(key));
         let mut banks: Vec<_> = ours.filter(is_it).collect();
         banks.sort_by_key(|bank| (bank.born, bank.seats[0].device, bank.seats[0].span));

@@ -77,8 +77,12 @@ impl Model {
     /// As for a claim, an answer counts only for the generation that it echoes.
     pub(crate) fn mount_answer(&self, mount: &Mount) -> Option<&HostOutcome> {
         let answer = self.host_report(&mount.host)?.answers.get(&mount.id.into())?;
-        let is_frozen = self.adapters(&mount.host).iter().any(|(it, _)| self.is_frozen(it));
-        (answer.generation == mount.generation && !is_frozen).then_some(&answer.outcome)
+        (answer.generation == mount.generation && !self.is_on_frozen_fabric(mount))
+            .then_some(&answer.outcome)
+    }
+
+    pub(crate) fn is_on_frozen_fabric(&self, mount: &Mount) -> bool {
+        self.array(mount).drives.iter().any(|id| self.is_frozen(&self.devices[id].place.fabric))
     }
 
     /// The mount that must go before the host can be told of this one.

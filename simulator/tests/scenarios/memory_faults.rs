@@ -147,8 +147,8 @@ fn a_new_device_is_cleared_once_it_is_adopted_except_for_what_someone_else_has_l
     hardware.cxl = Cxl::new(layout);
     let span = Span { offset: 2 * GIB, size: GIB };
     let loan = Loan { port, span, upstream, slot: None, tag: None, access: Sharing::Private };
-    hardware.lend(&loan).unwrap();
     let mut site = Site::unadopted(hardware);
+    assert!(site.lend_behind_our_back(loan.clone()));
     site.settle();
     assert_eq!(site.hardware.commands, 0);
 

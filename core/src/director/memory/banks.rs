@@ -12,11 +12,11 @@
 
 use laneyard_api::agent::{Cleaning, HostOutcome, HostWant, MemoryOutcome};
 use laneyard_api::rest::Phase;
-use laneyard_api::{MemoryRequest, Span, Uuid};
+use laneyard_api::{Span, Uuid};
 
 use super::waste;
 use crate::director::withholding;
-use crate::model::records::{Aim, Bank, Holder, Piece};
+use crate::model::records::{Aim, Bank, Holder, Piece, Terms};
 use crate::model::{Model, Subject, Transaction};
 
 pub(super) fn begin(tx: &mut Transaction, bank: Bank) {
@@ -51,7 +51,7 @@ fn attach(tx: &mut Transaction, bank: Bank) {
     let spec = bank.owner.as_ref().map(|key| &tx.compositions[key].shape.spec);
     let owner = spec.and_then(|spec| bank.entry_in(spec)).map_or(bank.request.owner, |it| it.owner);
     if owner != bank.request.owner {
-        let (request, order) = (MemoryRequest { owner, ..bank.request }, told(HostWant::Use));
+        let (request, order) = (Terms { owner, ..bank.request }, told(HostWant::Use));
         return tx.put(Bank { request, order: bank.order.and(order), ..bank });
     }
     match (bank.phase, tx.lender_answer(&bank).cloned()) {

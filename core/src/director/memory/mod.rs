@@ -11,7 +11,7 @@ pub(super) mod waste;
 use std::collections::BTreeMap;
 
 use laneyard_api::rest::Phase;
-use laneyard_api::{HostName, MemoryRequest, Uuid};
+use laneyard_api::{HostName, Uuid};
 
 use crate::model::Transaction;
 use crate::model::records::{Aim, Bank, CompositionKey, Holder, Piece};
@@ -54,7 +54,7 @@ fn create(tx: &Transaction, owner: Option<CompositionKey>, host: &HostName, draf
     Bank {
         id: Uuid::of(format!("bank {} {generation} {host} {} {}", tx.term(), first.0, first.1)),
         owner,
-        request: MemoryRequest { size: None, ..request },
+        request,
         nth,
         host: host.clone(),
         fabric,

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use laneyard_api::agent::{HostWant, Mapped, Sharing};
 use laneyard_api::rest::Phase;
 use laneyard_api::{
-    ByteSize, DeviceId, FabricName, Generation, HostName, MemoryMode, MemoryRequest, Port,
-    RegionName, RegionSpec, Span, TenantName, Uuid,
+    ByteSize, DeviceId, FabricName, FileOwner, Generation, HostName, MemoryMode, MemoryRequest,
+    Port, RegionName, RegionSpec, Span, TenantName, Uuid,
 };
 use serde::{Deserialize, Serialize};
 
@@ -66,8 +66,8 @@ pub struct Bank {
     pub id: Uuid,
     /// None for a job that puts waste on a host only to have it zeroed there.
     pub owner: Option<CompositionKey>,
-    /// The entry that it was made for, without its size, and its place among those of its sort.
-    pub request: MemoryRequest,
+    pub request: Terms,
+    /// Its entry's place in the spec, among those on the same terms.
     pub nth: usize,
     pub host: HostName,
     // Copied when it is made, so that it can be undone whatever becomes of the inventory.
@@ -94,6 +94,28 @@ pub struct Bank {
     pub is_forced: bool,
     /// Its host has zeroed it, and not had it open since.
     pub is_clean: bool,
+}
+
+/// What a memory entry asks for, apart from its size.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Terms {
+    pub mode: MemoryMode,
+    pub region: Option<RegionName>,
+    pub interleave: Option<u32>,
+    pub read_only: bool,
+    /// The one term that can change under a bank.
+    pub owner: Option<FileOwner>,
+}
+
+impl Terms {
+    pub(crate) fn of(request: &MemoryRequest) -> Self {
+        let MemoryRequest { mode, region, interleave, read_only, owner, .. } = request.clone();
+        Self { mode, region, interleave, read_only, owner }
+    }
+
+    pub(crate) fn suit(&self, request: &MemoryRequest) -> bool {
+        *self == Self { owner: self.owner, ..Self::of(request) }
+    }
 }
 
 /// One piece of a bank, and where the host gets it.

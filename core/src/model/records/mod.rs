@@ -18,7 +18,7 @@ use laneyard_api::{
 };
 use serde::{Deserialize, Serialize};
 
-pub use self::memory::{Bank, Holder, Piece, Region, RegionKey, Seat, Stripe, Waste};
+pub use self::memory::{Bank, Holder, Piece, Region, RegionKey, Seat, Stripe, Terms, Waste};
 pub use self::storage::{Aim, Array, Backing, Mount, Volume, VolumeKey};
 
 macro_rules! record {

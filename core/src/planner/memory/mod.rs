@@ -24,7 +24,7 @@ use self::stock::{Cut, granule};
 use super::pool::{Pool, View};
 use super::refusal::Obstruction;
 use crate::model::numbered;
-use crate::model::records::{Bank, Device, Seat};
+use crate::model::records::{Bank, Device, Seat, Terms};
 
 /// One host's memory.
 #[derive(Clone, Default)]
@@ -37,7 +37,7 @@ pub(crate) struct Provision {
 /// A bank to be made.
 #[derive(Clone)]
 pub(crate) struct Draft {
-    pub(crate) request: MemoryRequest,
+    pub(crate) request: Terms,
     pub(crate) nth: usize,
     pub(crate) fabric: FabricName,
     pub(crate) upstream: Port,

@@ -12,7 +12,7 @@ use laneyard_api::{
 use super::Draft;
 use super::stock::{Cut, granule};
 use crate::model::Model;
-use crate::model::records::{Device, Host, Seat};
+use crate::model::records::{Device, Host, Seat, Terms};
 use crate::planner::pool::View;
 
 /// What keeps a host from taking memory that it could give back. Nothing, until it has reported.
@@ -150,7 +150,8 @@ impl<'a> Room<'a> {
         };
         let seats = cut.pieces.iter().map(seat).collect::<Option<_>>()?;
         (self.used, self.pieces) = (self.used + cut.size(), self.pieces + cut.pieces.len());
-        let (request, fabric, upstream) = (request.clone(), fabric.clone(), adapter.port.clone());
+        let (request, fabric, upstream) =
+            (Terms::of(request), fabric.clone(), adapter.port.clone());
         Some(Draft { request, nth, fabric, upstream, seats, each: ByteSize(cut.each) })
     }
 }
