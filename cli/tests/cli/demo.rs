@@ -90,7 +90,7 @@ fn exit_codes_tell_bad_usage_from_refusal() {
     for line in ["compose a", "compose a --host node-1 --gpu many", "resize a", "fly"] {
         assert_eq!(site.run(line).code, Some(2), "{line}");
     }
-    for flag in ["--memory 512GiB", "--storage /data,source=lab", "--lease 8h"] {
+    for flag in ["--storage /data,source=lab", "--lease 8h"] {
         assert!(
             site.refused(&format!("compose a --host node-1 {flag}")).contains("not supported yet")
         );

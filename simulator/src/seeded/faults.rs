@@ -88,6 +88,7 @@ pub(super) const ALL: &[Fault] = &[
     IfAble("memory will not come up", |run| run.memory_flaw(Flaw::Driver)),
     IfAble("memory device fails", |run| run.memory_flaw(Flaw::Broken)),
     IfAble("memory device pulled", |run| run.memory_flaw(Flaw::Pull)),
+    IfAble("a release of memory flaps while reports lag", |run| run.flap_memory().is_some()),
     IfAble("memory is poisoned", Run::poison),
     Always("everything stalls", |run| run.site.pass_time(Duration::from_secs(run.rng.u64(5..90)))),
 ];
@@ -214,7 +215,8 @@ impl Run {
             }
         }
         self.site.run_except(|_| false);
-        let claim = self.site.get(from)?.claims.into_iter().find(|it| it.waiting_for.is_none())?;
+        let mut claims = self.site.get(from)?.claims.into_iter();
+        let claim = claims.find(|it| it.waiting_for.is_none() && it.offset_bytes.is_none())?;
         let (id, agent) = (
             claim.device.to_string(),
             self.site.hosts.iter().position(|it| it.name == claim.host)?,

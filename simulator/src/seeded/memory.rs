@@ -1,10 +1,12 @@
 //! What users ask of memory, and what befalls it.
 
-use laneyard_api::agent::{Loan, Sharing};
+use laneyard_api::agent::{AgentMessage, HostOutcome, Loan, Sharing};
 use laneyard_api::{Partitioning, Port, Span};
 
 use super::Run;
+use super::requests::NAMES;
 use crate::hardware::Flaw;
+use crate::site::Pending;
 
 pub(super) const REGIONS: [&str; 2] = ["r", "other/r"];
 /// The slot that someone else's tool lends to, which the fabric is not given.
@@ -76,6 +78,28 @@ impl Run {
         let (span, upstream) = (Span { offset, size }, cxl.upstream(&host)?.clone());
         let loan = Loan { port, span, upstream, slot, tag: None, access: Sharing::Private };
         self.site.lend_behind_our_back(loan).then_some(())
+    }
+
+    /// Memory is given up, called back and given up again, and its host's reports arrive only afterwards.
+    pub(super) fn flap_memory(&mut self) -> Option<()> {
+        let (name, with, without) = (NAMES[0], "hosts: h1, memory: [{size: 1GiB}]", "hosts: h1");
+        self.has_memory.then(|| self.site.put_allowing(name, with, true))?.ok()?;
+        self.site.run_except(|_| false);
+        let is_report = |it: &Pending| matches!(it, Pending::Message(0, ..));
+        let says_released = |it: &Pending| match it {
+            Pending::Message(0, _, AgentMessage::HostReport(report)) => {
+                report.answers.values().any(|it| matches!(it.outcome, HostOutcome::Released(_)))
+            }
+            _ => false,
+        };
+        self.site.put(name, without).ok()?;
+        self.site.run_except(says_released);
+        self.site.queue.iter().find(|it| says_released(it))?;
+        self.site.put(name, with).ok()?;
+        self.site.run_except(is_report);
+        self.site.put(name, without).ok()?;
+        self.site.run_except(|it| is_report(it) || matches!(it, Pending::Work { .. }));
+        Some(())
     }
 
     pub(super) fn mend_memory(&mut self, is_thorough: bool) {

@@ -44,6 +44,7 @@ impl Site {
                     {
                         self.unfinished.iter_mut().for_each(|command| command.is_waived = true);
                     }
+                    self.memory_judge.note_changes(&model, &changes);
                     self.rows_written += changes.len();
                     self.history
                         .extend(events.into_iter().map(|event| (event.kind, event.message)));

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use laneyard_api::agent::Loan;
-use laneyard_api::{Port, Span, Uuid};
+use laneyard_api::{Port, Span, TenantName, Uuid};
 use laneyard_core::agent::fabric::MemoryCommand;
 use laneyard_core::records::{Aim, Bank, Holder, Record, RegionKey};
-use laneyard_core::{Action, Model, view};
+use laneyard_core::{Action, Change, Model, view};
 
 use super::BROKEN;
 use crate::hardware::{Deed, Hardware};
@@ -29,6 +29,8 @@ pub(super) struct MemoryJudge {
     /// give up their data.
     forgotten: BTreeMap<Port, BTreeSet<Uuid>>,
     has_restored: bool,
+    /// Whose each mark is. A cleaning job's is nobody's: its host may read what it is to zero.
+    tenants: BTreeMap<Uuid, Option<TenantName>>,
 }
 
 fn banks_at<'a>(model: &'a Model, port: &'a Port) -> impl Iterator<Item = &'a Bank> {
@@ -75,6 +77,15 @@ pub(super) fn is_forced(model: &Model, command: &MemoryCommand) -> bool {
 }
 
 impl MemoryJudge {
+    pub(super) fn note_changes(&mut self, model: &Model, changes: &[Change]) {
+        for change in changes {
+            if let Change::Insert(Record::Bank(bank)) = change {
+                let tenant = bank.owner.as_ref().map(|key| key.tenant.clone());
+                self.tenants.insert(tag(model, bank).unwrap_or(bank.id), tenant);
+            }
+        }
+    }
+
     /// Returns whether banks have been disowned.
     pub(super) fn note_request(
         &mut self,
@@ -149,7 +160,8 @@ impl MemoryJudge {
                     let is_lost = |span: Span| {
                         self.has_restored && self.foreign.iter().any(|it| it.touches(&port, span))
                     };
-                    let is_fair = found.iter().all(|(span, mark)| *mark == by || is_lost(*span));
+                    let is_fair = self.tenants.get(&by) == Some(&None)
+                        || found.iter().all(|(span, mark)| *mark == by || is_lost(*span));
                     assert!(is_fair, "{BROKEN}: a job read another user's data on {port}");
                 }
                 Deed::ChangedLive(_) | Deed::Erased { .. } => {}
@@ -157,7 +169,7 @@ impl MemoryJudge {
         }
         match command.map(|it| &it.command) {
             Some(MemoryCommand::Lend(loan)) if is_waived => self.foreign.push(loan.clone()),
-            Some(MemoryCommand::Lend(loan)) => judge_lending(loan, hardware, stored),
+            Some(MemoryCommand::Lend(loan)) => self.judge_lending(loan, hardware, stored),
             _ => {}
         }
         self.foreign.retain(|loan| hardware.cxl.loans().any(|it| it.is(loan)));
@@ -178,14 +190,25 @@ impl MemoryJudge {
             assert!(!is_wanted, "{BROKEN}: {span} of {port} was erased, and nobody had asked");
         }
     }
-}
 
-/// A host's root can read what it is lent, whether or not its agent maps it.
-fn judge_lending(loan: &Loan, hardware: &Hardware, stored: &Model) {
-    let Some(own) = bank_with(stored, loan).and_then(|bank| tag(stored, bank)) else { return };
-    let mut marks = hardware.cxl.modules[&loan.port].marks.iter();
-    assert!(
-        marks.all(|(span, mark)| *mark == own || !span.overlaps(loan.span)),
-        "{BROKEN}: {loan} was lent with another user's data"
-    );
+    /// A host's root can read what it is lent, whether or not its agent maps it.
+    fn judge_lending(&mut self, loan: &Loan, hardware: &Hardware, stored: &Model) {
+        let Some(bank) = bank_with(stored, loan) else { return };
+        let own = tag(stored, bank);
+        let marks = hardware.cxl.modules[&loan.port].marks.iter();
+        let mut others =
+            marks.filter(|(span, mark)| span.overlaps(loan.span) && Some(*mark) != own);
+        let guests = stored.records().filter_map(|record| match record {
+            Record::Composition(it) if it.shape.hosts.contains(&bank.host) => {
+                Some(it.key.tenant.clone())
+            }
+            _ => None,
+        });
+        let guests: Vec<_> = guests.filter(|_| own.is_none()).collect();
+        let may_see = |(_, mark): &(_, Uuid)| {
+            let owner = self.tenants.get(mark).and_then(Option::as_ref);
+            own.is_none() && owner.is_none_or(|owner| guests.iter().all(|guest| guest == owner))
+        };
+        assert!(others.all(may_see), "{BROKEN}: {loan} was lent with another user's data");
+    }
 }
