@@ -160,6 +160,7 @@ pub(super) fn adopt_devices(
 ) -> Result<(), Problem> {
     tx.tenant(&key.tenant)?;
     let mut devices = transfer::resolve(tx, references)?;
+    devices.iter().try_for_each(|id| transfer::refuse_memory(*id))?;
     devices.retain(|id| tx.allocation(*id).and_then(Allocation::composition) != Some(key));
     let volumes = devices.iter().filter_map(|id| Some((id, tx.devices[id].volume.as_ref()?)));
     if let Some((id, volume)) = volumes.into_iter().find(|it| it.1.tenant != key.tenant) {

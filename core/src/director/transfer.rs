@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use laneyard_api::rest::CompositionState;
 use laneyard_api::{Code, DeviceId, DeviceRef, Kind, Problem, list};
 
-use super::{compose, respec};
+use super::{compose, memory, respec};
 use crate::model::records::{Allocation, CompositionKey, Goal, Origin};
 use crate::model::{Model, Subject, Transaction};
 use crate::planner;
@@ -24,6 +24,7 @@ pub(super) fn move_into(
     }
     let mut moves = Vec::new();
     for device in resolve(tx, references)? {
+        refuse_memory(device)?;
         let source = (tx.allocation(device).filter(|it| it.goal != Goal::Release))
             .and_then(|allocation| allocation.composition().filter(|it| it.tenant == key.tenant))
             .ok_or_else(|| {
@@ -79,6 +80,7 @@ pub(super) fn remove(
         return Err(Code::Conflict.because(why));
     }
     let mut devices = resolve(tx, references)?;
+    memory::remove(tx, key, &devices)?;
     devices.retain(|device| {
         tx.allocation(*device)
             .is_some_and(|it| it.composition() == Some(key) && it.goal != Goal::Release)
@@ -91,6 +93,16 @@ pub(super) fn remove(
         compose::revise(tx, respec::to_holdings(tx, &tx.compositions[key]));
     }
     Ok(())
+}
+
+pub(super) fn refuse_memory(id: DeviceId) -> Result<(), Problem> {
+    if id.kind != Kind::Memory {
+        return Ok(());
+    }
+    Err(Code::Conflict.because(format!(
+        "{id} is memory, which is lent by size and never passes on uncleared; use `laneyard resize \
+         NAME --memory SIZE`, or a region"
+    )))
 }
 
 fn refuse_if_mounted(model: &Model, id: DeviceId) -> Result<(), Problem> {
@@ -118,11 +130,6 @@ pub(super) fn resolve(
     }
     let devices = references.iter().map(|reference| model.device(reference).map(|found| found.id));
     let devices = devices.collect::<Result<BTreeSet<_>, _>>()?;
-    if let Some(id) = devices.iter().find(|id| id.kind == Kind::Memory) {
-        return Err(Code::Conflict.because(format!(
-            "{id} is memory, which comes and goes by size; use `laneyard resize NAME --memory SIZE`"
-        )));
-    }
     for device in devices.iter().filter(|device| model.allocation(**device).is_some()) {
         let left_out: Vec<_> = (model.devices_at(&model.devices[device].place.fabric_port()))
             .map(|neighbour| neighbour.id)

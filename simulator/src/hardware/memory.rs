@@ -108,14 +108,14 @@ impl Hardware {
         (bytes / block).try_into().unwrap_or(u32::MAX)
     }
 
-    fn map(&mut self, host: &HostName, loans: Vec<Loan>, each: u64, tag: Uuid) -> &mut MappedRange {
+    fn map(&mut self, host: &HostName, loans: Vec<Loan>, each: u64, tag: Uuid) {
         self.counter += 1;
         let (instance, offline) = (self.counter, self.blocks(host, each * loans.len() as u64));
         let ranges = &mut self.server(host).condition.ranges;
         let number = (0..=ranges.len()).find(|it| ranges.iter().all(|range| range.number != *it));
         let (exposure, number) = (Exposure::Ram { online: 0, offline }, number.unwrap_or_default());
         let (has_job, is_stale, is_fixed) = Default::default();
-        ranges.push_mut(MappedRange {
+        ranges.push(MappedRange {
             instance,
             number,
             loans,
@@ -125,7 +125,7 @@ impl Hardware {
             has_job,
             is_stale,
             is_fixed,
-        })
+        });
     }
 
     /// A kernel starts with no ranges, but for those that a greedy firmware makes.
@@ -139,7 +139,9 @@ impl Hardware {
             .filter(|it| is_greedy && Some(&it.upstream) == self.cxl.upstream(host));
         for loan in lent.cloned().collect::<Vec<_>>() {
             let (size, tag) = (loan.span.size, loan.tag.unwrap_or(Uuid([0; 16])));
-            let range = self.map(host, vec![loan], size, tag);
+            self.map(host, vec![loan], size, tag);
+        }
+        for range in &mut self.server(host).condition.ranges {
             (range.is_fixed, range.exposure) = (true, Exposure::Ram { online: 1, offline: 0 });
         }
     }

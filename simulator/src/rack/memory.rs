@@ -1,5 +1,7 @@
 //! A rack's CXL fabric: one switch, with every host above it and every memory device below.
 
+use std::collections::BTreeMap;
+
 use laneyard_api::{
     Adapter, ByteSize, Chassis, Endpoint, Fingerprint, HostMemory, Invalid, Inventory, Kind,
     LocalMemory, MemoryFacts, Number, Partitioning, Port, Slot, Switch, SwitchName,
@@ -7,6 +9,7 @@ use laneyard_api::{
 use laneyard_topology::Product;
 
 use super::{DeviceEntry, HostEntry, Rack};
+use crate::hardware::Flaw;
 
 pub(super) const FABRIC: &str = "cxl";
 const SWITCH: &str = "cxl-switch";
@@ -103,11 +106,11 @@ impl DeviceEntry {
 }
 
 impl Rack {
-    /// Empty, for a rack without memory. Also gives the entry that each device comes from.
+    /// Empty, for a rack without memory. Also gives the faults that its devices start with.
     pub(super) fn lay_out_memory(
         &self,
         prefix: &str,
-    ) -> Result<(Inventory, Vec<(Port, &DeviceEntry)>), Invalid> {
+    ) -> Result<(Inventory, BTreeMap<Port, Flaw>), Invalid> {
         let switch: SwitchName = format!("{prefix}{SWITCH}").parse()?;
         let mut ports = (1..).map(|number| Port { switch: switch.clone(), number });
         let mut inventory = Inventory { driver: "simulator".to_owned(), ..Inventory::default() };
@@ -121,13 +124,13 @@ impl Rack {
                 memory_slots: (FIRST_SLOT..).take(count).collect(),
             });
         }
-        let mut entries = Vec::new();
+        let mut flaws = BTreeMap::new();
         for chassis in &self.chassis {
             let memory = chassis.devices.iter().filter(|entry| entry.kind == Kind::Memory);
             let each = memory.flat_map(|entry| (0..entry.count()).map(move |_| entry));
-            let slot = |((entry, port), number): ((_, Port), _)| {
-                entries.push((port.clone(), entry));
-                Slot { number, endpoints: vec![DeviceEntry::module(entry, &port)], port }
+            let slot = |((entry, port), number): ((&DeviceEntry, Port), _)| {
+                flaws.extend(entry.fault.map(|fault| (port.clone(), fault)));
+                Slot { number, endpoints: vec![entry.module(&port)], port }
             };
             let slots: Vec<_> = each.zip(&mut ports).zip(1..).map(slot).collect();
             let name = format!("{prefix}{}", chassis.name).parse()?;
@@ -139,6 +142,6 @@ impl Rack {
         }
         inventory.switches.push(Switch { name: switch, chassis: None });
         inventory.validate()?;
-        Ok((if entries.is_empty() { Inventory::default() } else { inventory }, entries))
+        Ok((if inventory.chassis.is_empty() { Inventory::default() } else { inventory }, flaws))
     }
 }

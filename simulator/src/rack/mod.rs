@@ -237,8 +237,8 @@ impl Rack {
         let prefix = if copy == 1 { String::new() } else { format!("r{copy}-") };
         let top: SwitchName = format!("{prefix}{TOP}").parse()?;
         let mut top_ports = (1..).map(|number| Port { switch: top.clone(), number });
-        let (memory, modules) = self.lay_out_memory(&prefix)?;
-        let names = [Some(self.fabric.as_str()), modules.first().map(|_| memory::FABRIC)];
+        let (memory, flaws) = self.lay_out_memory(&prefix)?;
+        let names = [Some(self.fabric.as_str()), memory.chassis.first().map(|_| memory::FABRIC)];
         if names[0] == names[1] {
             return Err(Invalid(format!("`{}` is the name of the fabric for memory", self.fabric)));
         }
@@ -248,10 +248,7 @@ impl Rack {
             memory,
             hosts: BTreeMap::new(),
             inventory: Inventory { driver: "simulator".to_owned(), ..Inventory::default() },
-            flaws: modules
-                .into_iter()
-                .filter_map(|(port, entry)| Some((port, entry.fault?)))
-                .collect(),
+            flaws,
             setups: BTreeMap::new(),
         };
         layout.inventory.switches.push(Switch { name: top.clone(), chassis: None });

@@ -91,6 +91,9 @@ impl Run {
                 self.site.delete(name, (choice == 6).then_some(&host));
                 Ok(())
             }
+            9 if self.has_memory && self.rng.bool() => {
+                self.site.remove(name, "memory-1", allow_erase)
+            }
             9 => self.site.remove(name, &ids, allow_erase),
             _ => self.site.move_to(name, &ids),
         };

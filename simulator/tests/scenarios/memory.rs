@@ -211,6 +211,23 @@ fn dax_memory_stays_while_it_is_mapped_and_shrinks_only_with_leave_to_erase() {
 }
 
 #[test]
+fn one_device_can_be_given_back_and_the_spec_then_asks_for_the_rest() {
+    let mut site = memory_site("", "size: 8GiB, count: 2");
+    site.compose("a", "hosts: h1, memory: [{size: 2GiB}, {size: 11GiB}]");
+    site.remove("a", "memory-1", false).unwrap();
+    site.settle();
+    let (spec, commands) = (site.get("a").unwrap().spec, site.hardware.commands);
+    assert_eq!(spec["memory"], serde_json::json!([{"size": 8 * GIB, "mode": "ram"}]));
+    site.compose("a", &format!("labels: {{a: b}}, {}", memory("h1", "size: 8GiB")));
+    assert_eq!(
+        (site.chunks("a"), site.hardware.commands),
+        ("memory-2 8 GiB at 0".into(), commands)
+    );
+    site.compose("b", "hosts: h2");
+    says(site.move_to("b", "memory-2").unwrap_err(), "lent by size");
+}
+
+#[test]
 fn memory_inside_a_host_is_listed_but_not_lent() {
     let mut site = memory_site("local_memory: 256GiB", "size: 8GiB");
     assert_eq!(site.host("h1").memory.unwrap().local[0].size_bytes.to_string(), "256 GiB");

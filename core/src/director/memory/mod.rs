@@ -8,13 +8,14 @@ pub(super) mod regions;
 pub(super) mod restore;
 pub(super) mod waste;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use laneyard_api::rest::Phase;
-use laneyard_api::{HostName, Uuid};
+use laneyard_api::{ByteSize, Code, DeviceId, HostName, MemoryRequest, Problem, Uuid, list};
 
-use crate::model::Transaction;
-use crate::model::records::{Aim, Bank, CompositionKey, Holder, Piece};
+use super::compose;
+use crate::model::records::{Aim, Bank, CompositionKey, Holder, Piece, Stage};
+use crate::model::{Subject, Transaction, numbered};
 use crate::planner::{Draft, Plan};
 
 /// Makes a composition's banks those of a plan.
@@ -83,6 +84,54 @@ pub(super) fn release(tx: &mut Transaction, key: &CompositionKey, host: Option<&
             (bank.aim, bank.planned) = (Aim::Release, None);
         }
     });
+}
+
+/// Gives up what a single-host composition has of some devices, and makes its spec ask for the rest.
+pub(super) fn remove(
+    tx: &mut Transaction,
+    key: &CompositionKey,
+    devices: &BTreeSet<DeviceId>,
+) -> Result<(), Problem> {
+    let is_it = |it: &Bank| {
+        it.aim != Aim::Release && it.seats.iter().any(|it| devices.contains(&it.device))
+    };
+    let (going, mut composition) =
+        (list(tx.banks_of(key).filter(|it| is_it(it))), tx.composition(key)?.clone());
+    if going.is_empty() {
+        return Ok(());
+    }
+    if composition.stage == Stage::Adding {
+        return Err(
+            Code::Conflict.because(format!("{key} is being changed; wait until that has ended"))
+        );
+    }
+    tx.event(
+        "composition.resized",
+        Subject::Composition(key),
+        format!("removed {going} from {key}"),
+    );
+    let (shape, mut entries, mut places) =
+        (&composition.shape, Vec::<MemoryRequest>::new(), BTreeMap::new());
+    for entry @ (_, request) in numbered(&shape.spec) {
+        let mut staying = tx.banks_for((key, &shape.hosts[0]), entry);
+        staying.retain(|bank| bank.aim != Aim::Release && !is_it(bank));
+        let Some(first) = staying.first() else { continue };
+        let nth = entries.iter().filter(|other| first.request.suit(other)).count();
+        places.extend(staying.iter().map(|bank| (bank.id, nth)));
+        let left = ByteSize(staying.iter().map(|bank| bank.size()).sum());
+        entries.push(MemoryRequest {
+            size: request.size.map(|size| size.min(left)),
+            ..request.clone()
+        });
+    }
+    tx.change_banks(key, |bank| match places.get(&bank.id) {
+        Some(nth) => bank.nth = *nth,
+        None => bank.aim = Aim::Release,
+    });
+    composition.proven.iter_mut().for_each(|proven| proven.spec.memory.clone_from(&entries));
+    composition.shape.spec.memory = entries;
+    compose::revise(tx, composition);
+    Ok(())
 }
 
 /// The additions are all ready, so what they replace can go.
