@@ -59,6 +59,7 @@ async fn run(Args { command, connection, .. }: Args, out: Output) -> Result<()> 
         Command::Probe { scratch, bytes, gpu } => {
             Ok(laneyard_host_agent::probe(&scratch, bytes, gpu)?)
         }
+        Command::Zero { file, bytes } => Ok(laneyard_host_agent::zero(&file, bytes)?),
         Command::Demo(demo) => services::demo(demo, out).await,
         Command::Director(director) => services::director(director, out).await,
         Command::FabricAgent(file) => services::fabric_agent(file).await,

@@ -27,6 +27,8 @@ pub struct Config {
     /// False for a kernel that enlarges its ports' windows as devices arrive.
     pub(crate) check_windows: Option<bool>,
     pub(crate) ready_within: Option<Period>,
+    /// How long one block of RAM may take to go offline.
+    pub(crate) offline_within: Option<Period>,
     /// Devices that are ready without a driver.
     #[serde(default, deserialize_with = "distinct::<_, _, 256>")]
     pub(crate) driverless: Vec<PciId>,

@@ -19,7 +19,7 @@ use tokio::task::JoinSet;
 pub use self::config::Config;
 pub use self::files::LiveFiles;
 use self::linux::Linux;
-pub use self::linux::{fake, gate};
+pub use self::linux::{fake, gate, zero};
 pub use self::probe::{Gpu, probe, verify};
 
 /// How long a device may take to come up, unless the configuration says otherwise.

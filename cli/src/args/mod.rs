@@ -79,6 +79,9 @@ pub(crate) enum Command {
     /// The child process of a measurement
     #[command(hide = true)]
     Probe { scratch: PathBuf, bytes: u64, gpu: Option<laneyard_api::Address> },
+    /// The child process that clears memory
+    #[command(hide = true)]
+    Zero { file: PathBuf, bytes: usize },
     /// Check a token and save it for later commands
     Login {
         /// The director, as https://HOST:PORT

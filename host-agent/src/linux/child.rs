@@ -117,6 +117,24 @@ impl Runner<'_> {
         self.run(&mut self.shell(script, files), UNSTOPPABLE).map(drop)
     }
 
+    /// Writes each value to its file in turn, and stops at the first that the kernel refuses.
+    pub(super) fn write(
+        &self,
+        writes: impl IntoIterator<Item = (String, PathBuf)>,
+    ) -> Result<(), Setback> {
+        // A shell's own `echo` may not say why.
+        let script = r#"while [ $# -gt 0 ]; do
+            why=$(env echo "$1" 2>&1 >"$2") ||
+                { echo "writing $1 to ${2#"${2%/*/*}"/} failed: ${why##*: }" >&2; exit 1; }
+            shift 2
+        done"#;
+        let words = writes.into_iter().flat_map(|(value, file)| [value.into(), file.into()]);
+        match words.collect::<Vec<OsString>>() {
+            words if words.is_empty() => Ok(()),
+            words => self.run(&mut self.shell(script, words), UNSTOPPABLE).map(drop),
+        }
+    }
+
     /// Returns what it printed, once it has ended. At the deadline it is killed, and still waited for.
     pub(super) fn run(
         &self,

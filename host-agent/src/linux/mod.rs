@@ -3,6 +3,7 @@
 
 mod block;
 mod child;
+mod cxl;
 mod erase;
 pub mod fake;
 pub mod gate;
@@ -29,10 +30,11 @@ use std::time::{Duration, Instant};
 use laneyard_agent::{DirectorUrl, Error};
 use laneyard_api::agent::{EntryId, HostEntry, HostItem};
 use laneyard_api::machine::Machine;
-use laneyard_api::{Address, Gate, HostFacts, HotplugPort, MountPoint, Number, PciId};
+use laneyard_api::{Address, Gate, HostFacts, HostMemory, HotplugPort, MountPoint, Number, PciId};
 use laneyard_core::agent::host::Setback;
 
 use self::child::Tools;
+pub use self::cxl::zero;
 use self::processes::Processes;
 use crate::config::{Hooks, Service};
 use crate::{Backend, Config, LiveFiles, Sight, Signal, Step, StepResult, Survey};
@@ -43,12 +45,16 @@ const STAND_IN: PciId = PciId { vendor: 0x1b36, device: 0x0005 };
 const STORAGE_TOOLS: [&str; 4] = ["blkid", "mdadm", "mkfs.ext4", "mkfs.xfs"];
 /// Reading a device that has hung may never end, and compositions wait for the survey.
 const SURVEY_WITHIN: Duration = Duration::from_secs(30);
+/// For one block of RAM. All other hot-plug on the host waits meanwhile.
+const OFFLINE_WITHIN: Duration = Duration::from_secs(10);
 
 pub(crate) struct Linux(Arc<Host>);
 
 struct Host {
     root: PathBuf,
+    /// All but those of memory, which can change.
     facts: HostFacts,
+    memory: cxl::Memory,
     driverless: Vec<PciId>,
     hooks: Hooks,
     services: Vec<Service>,
@@ -83,9 +89,15 @@ impl Linux {
             let unmeasured = HotplugPort { slot, address, gated, ..HotplugPort::default() };
             Some(if config.check_windows == Some(false) { unmeasured } else { port })
         };
-        let ports: Vec<_> = functions.iter().filter_map(describe).collect();
+        let mut ports: Vec<_> = functions.iter().filter_map(describe).collect();
         let is_unique = |slot| ports.iter().filter(|port| port.slot == slot).count() == 1;
         let can_find_devices = ports.iter().any(|port| is_unique(port.slot));
+        // Those are for memory, unless the gate says that the site has other devices there too.
+        let links: Vec<_> = functions.iter().filter(|it| it.carries_cxl_memory()).collect();
+        let for_memory =
+            functions.iter().filter(|it| links.iter().any(|link| it.path.starts_with(&link.path)));
+        let for_memory: Vec<_> = for_memory.map(|it| it.address.to_string()).collect();
+        ports.retain(|port| port.gated || !for_memory.contains(&port.address));
         if !can_find_devices {
             tracing::warn!(
                 "no hot-plug port has a slot number of its own, or only root can read it"
@@ -105,19 +117,26 @@ impl Linux {
             max_devices: config.max_devices.map(Number::get),
             ports,
             gate,
-            memory: Default::default(),
             can_erase: tools.has("nvme") && tools.has("dd"),
             missing_tools: STORAGE_TOOLS
                 .into_iter()
                 .filter(|it| !tools.has(it))
                 .map(str::to_owned)
                 .collect(),
+            memory: HostMemory::default(),
         };
+        let memory = cxl::host_memory(&root).unwrap_or_else(|why| {
+            tracing::warn!("its CXL memory cannot be described: {why}");
+            HostMemory::default()
+        });
+        // `timeout` may take only whole seconds, and takes 0 for none.
+        let seconds = config.offline_within.map_or(OFFLINE_WITHIN, |it| it.0).as_secs().max(1);
         Ok(Self(Arc::new(Host {
             files: LiveFiles::new(&root).into(),
             surveyed: Mutex::default(),
             root,
             facts,
+            memory: cxl::Memory::new(memory, Duration::from_secs(seconds)),
             driverless: [&config.driverless[..], &[STAND_IN]].concat(),
             hooks: config.hooks.clone().unwrap_or_default(),
             services: config.services.clone(),
@@ -142,7 +161,7 @@ impl Linux {
 
 impl Backend for Linux {
     fn facts(&self) -> HostFacts {
-        self.0.facts.clone()
+        HostFacts { memory: lock(&self.0.memory.facts).clone(), ..self.0.facts.clone() }
     }
 
     fn boot_id(&self) -> Option<String> {
@@ -155,7 +174,7 @@ impl Backend for Linux {
             _ if host.tools.is_working_on(&entry.id) => Ok(Sight::Working),
             HostItem::Device(item) => host.look(&entry, item),
             HostItem::Mount(item) => host.look_at_mount(&entry, item),
-            HostItem::Memory(_) => Err("this agent takes no memory".to_owned()),
+            HostItem::Memory(item) => host.look_at_memory(entry.want, item),
         };
         self.apart(look).await.flatten().unwrap_or_else(Sight::Unknown)
     }
@@ -167,14 +186,16 @@ impl Backend for Linux {
             (HostItem::Mount(item), Step::Mount(step)) => {
                 host.work_on_mount(&entry.id, item, step).map(|()| None)
             }
-            (HostItem::Mount(_) | HostItem::Memory(_), _) => {
-                Err(child::unable("that step is for a device"))
+            (HostItem::Memory(item), Step::Memory(step)) => {
+                host.work_on_memory(&entry.id, item, step)
             }
+            _ => Err(child::unable("that step is for another kind of entry")),
         };
         self.apart(perform).await.map_err(Setback::Unable).flatten()
     }
 
     fn forget(&self, entry: &EntryId) {
+        self.0.memory.forget(entry);
         // Closing a disk can wait on it.
         let disks = lock(&self.0.held).remove(entry);
         drop(disks.map(|disks| std::thread::Builder::new().spawn(|| drop(disks))));

@@ -17,6 +17,12 @@ pub(super) enum Identity {
 }
 
 impl Identity {
+    /// From sysfs's `MAJOR:MINOR`.
+    pub(super) fn numbered(number: &str, kind: fn(u32, u32) -> Self) -> Option<Self> {
+        let (major, minor) = number.split_once(':')?;
+        Some(kind(major.parse().ok()?, minor.parse().ok()?))
+    }
+
     /// Takes cached attributes only, because a dead network mount would never answer.
     pub(super) fn of(path: &Path) -> Option<Self> {
         let found =
@@ -43,6 +49,16 @@ pub(super) struct Mount {
     pub(super) point: String,
     /// A process in its namespace, unless that is the host's.
     pub(super) seen_by: Option<u32>,
+}
+
+impl Mount {
+    pub(super) fn describe(&self, node: &str) -> String {
+        let point = &self.point;
+        match self.seen_by {
+            None => format!("{node} is mounted at {point}"),
+            Some(pid) => format!("{node} is mounted at {point} in the namespace of process {pid}"),
+        }
+    }
 }
 
 pub(super) struct Processes {
@@ -112,6 +128,23 @@ impl Processes {
         };
         self.open.get(&file).into_iter().flatten().filter_map(describe).collect()
     }
+}
+
+/// The processes with a shared mapping of any of these files, which they may have closed since.
+pub(super) fn mappers(root: &Path, files: &[Identity]) -> Vec<(u32, String)> {
+    let describe = |pid: u32| {
+        let folder = root.join(format!("proc/{pid}"));
+        let mapped = |line: &str| {
+            let (addresses, rest) = line.split_once(' ')?;
+            let (start, end) = addresses.split_once('-').filter(|_| rest.get(3..4) == Some("s"))?;
+            let [start, end] = [start, end].map(|it| it.trim_start_matches('0'));
+            Identity::of(&folder.join(format!("map_files/{start}-{end}")))
+        };
+        let is_user =
+            text(folder.join("maps"))?.lines().filter_map(mapped).any(|it| files.contains(&it));
+        is_user.then(|| (pid, text(folder.join("comm")).unwrap_or_default()))
+    };
+    names(root.join("proc")).iter().filter_map(|name| describe(name.parse().ok()?)).collect()
 }
 
 pub(super) fn mounts_in(

@@ -33,12 +33,8 @@ fn mounts<'a>(
 /// Each use of one disk or partition.
 pub(super) fn uses(root: &Path, processes: &Processes, block: &str) -> Vec<String> {
     let node = format!("/dev/{block}");
-    let mut uses: Vec<_> = mounts(root, processes, block)
-        .map(|Mount { point, seen_by, .. }| match seen_by {
-            None => format!("{node} is mounted at {point}"),
-            Some(pid) => format!("{node} is mounted at {point} in the namespace of process {pid}"),
-        })
-        .collect();
+    let mut uses: Vec<_> =
+        mounts(root, processes, block).map(|mount| mount.describe(&node)).collect();
     let swaps = text(root.join("proc/swaps")).unwrap_or_default();
     if swaps
         .lines()

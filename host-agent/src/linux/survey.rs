@@ -8,7 +8,7 @@ use laneyard_core::agent::host::Survey;
 use laneyard_topology::{pruned, read_machine};
 
 use super::sysfs::{Function, functions};
-use super::{Host, lock};
+use super::{Host, cxl, lock};
 use crate::{Gpu, verify};
 
 const SCRATCH_BYTES: u64 = 1 << 30;
@@ -25,6 +25,11 @@ impl Host {
         surveyed.clone_from(&machine);
         if let Err(error) = self.write_cufiles(&surveyed) {
             tracing::warn!("cannot write a cufile.json: {error}");
+        }
+        // What was true before is better than what was read as a region came or went.
+        match cxl::host_memory(&self.root) {
+            Ok(memory) => *lock(&self.memory.facts) = memory,
+            Err(why) => tracing::debug!("its CXL memory cannot be described: {why}"),
         }
         let held = if self.facts.gate == Gate::Missing { Vec::new() } else { self.held() };
         Survey { held, machine }

@@ -31,7 +31,7 @@ pub(super) fn names(folder: impl AsRef<Path>) -> Vec<String> {
     names
 }
 
-fn link_name(path: PathBuf) -> Option<String> {
+pub(super) fn link_name(path: PathBuf) -> Option<String> {
     Some(fs::read_link(path).ok()?.file_name()?.to_str()?.to_owned())
 }
 
@@ -182,6 +182,27 @@ impl Function {
         })
     }
 
+    /// Whether it is a bridge whose link has been trained for CXL.mem, by its Flex Bus Port DVSEC.
+    pub(super) fn carries_cxl_memory(&self) -> bool {
+        const EXTENDED: usize = 0x100;
+        /// The capability's id, the vendor that defines it, and its id among that vendor's.
+        const FLEX_BUS_PORT: [(usize, u16); 3] = [(0, 0x23), (4, 0x1e98), (8, 7)];
+        const STATUS: usize = 0xe;
+        const MEM_ENABLED: u16 = 1 << 2;
+        // As many as fit, so that a list which loops still ends.
+        const MAX_CAPABILITIES: usize = 480;
+
+        let config = self.is_bridge().then(|| fs::read(self.path.join("config")).ok());
+        let config = config.flatten().unwrap_or_default();
+        let word = |at: usize| Some(u16::from_le_bytes(*config.get(at..)?.first_chunk()?));
+        let next =
+            |at: &usize| Some(usize::from(word(at + 2)? >> 4) & !3).filter(|it| *it >= EXTENDED);
+        std::iter::successors(Some(EXTENDED), next)
+            .take(MAX_CAPABILITIES)
+            .filter(|at| FLEX_BUS_PORT.iter().all(|(offset, id)| word(at + offset) == Some(*id)))
+            .any(|at| word(at + STATUS).is_some_and(|status| status & MEM_ENABLED != 0))
+    }
+
     /// The file that rescans the bus below a bridge, and no other.
     pub(super) fn rescan_file(&self) -> Option<PathBuf> {
         let buses = self.path.join("pci_bus");
@@ -212,12 +233,9 @@ impl Function {
 
     /// Every node through which it can be used, the one that users want first.
     pub(super) fn nodes(&self, root: &Path) -> Vec<Node> {
-        let node = |name: String, folder: PathBuf, kind: fn(u32, u32) -> Identity| {
-            let number = text(folder.join("dev"));
-            let number = number.and_then(|it| {
-                Some(kind(it.split_once(':')?.0.parse().ok()?, it.split_once(':')?.1.parse().ok()?))
-            });
-            Node { name, number }
+        let node = |name: String, folder: PathBuf, kind: fn(u32, u32) -> Identity| Node {
+            name,
+            number: text(folder.join("dev")).and_then(|it| Identity::numbered(&it, kind)),
         };
         let minor = self.nvidia(root, "Device Minor").and_then(|minor| minor.parse().ok());
         let nvidia = minor.map(|minor| Node {

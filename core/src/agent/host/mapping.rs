@@ -12,6 +12,8 @@ pub struct Mapping {
     /// it online by itself. What is not the entry's is never shown as its `range`.
     pub obstacle: Option<String>,
     pub range: Range,
+    /// Names a block that something else has put online, and not as movable.
+    pub unmovable: Option<String>,
     /// Who has its device file open or mapped, or a file system on it. Looked for only when it is
     /// to be given up.
     pub users: Vec<String>,
@@ -52,7 +54,7 @@ pub enum Exposure {
 /// Each is safe to repeat.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MemoryStep {
-    /// Make the range, with no block online.
+    /// Make the range, with no block online. If it fails, nothing is left of it.
     Map,
     /// Put every block online, as movable.
     Online,

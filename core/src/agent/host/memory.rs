@@ -99,7 +99,9 @@ impl Procedure {
             }
         };
         match (item.mode, exposure) {
-            (MemoryMode::Ram, Exposure::Ram { online: 1.., offline: 0 }) => {}
+            (MemoryMode::Ram, Exposure::Ram { online: 1.., offline: 0 }) => {
+                return mapping.unmovable.map_or(Next::Say(HostOutcome::Mapped(place)), fail);
+            }
             (MemoryMode::Ram, _) => return take(MemoryStep::Online),
             (MemoryMode::Dax, Exposure::Ram { online: 1.., .. }) => {
                 return fail(
