@@ -3,13 +3,15 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use laneyard_api::document::{Located, at, checked, distinct};
-use laneyard_api::limits::{DEVICES_PER_HOST, TEXT_BYTES, WATTS};
+use laneyard_api::document::{Located, at, checked, distinct, given};
+use laneyard_api::limits::{DEVICES_PER_HOST, PIECES_PER_HOST, TEXT_BYTES, WATTS};
 use laneyard_api::{
-    Adapter, Bar, ByteSize, Chassis, Endpoint, HostName, Inventory, Kind, Link, Number, PciId,
-    Port, Slot, Switch, SwitchName,
+    Adapter, Bar, ByteSize, Chassis, Endpoint, HostName, Inventory, Kind, Link, Number,
+    Partitioning, PciId, Port, Slot, Switch, SwitchName,
 };
 use serde::{Deserialize, Deserializer};
+
+use super::bank::{Bank, BankFields};
 
 const POOL: &str = "qemu-pool";
 const SLOTS: u32 = 9999;
@@ -23,6 +25,8 @@ pub struct Config {
     pub(super) guests: Vec<Guest>,
     pub(super) devices: Vec<Device>,
     power_budget: Option<u32>,
+    /// Empty only if there is no memory device.
+    memory_dir: PathBuf,
 }
 
 #[derive(Debug, Deserialize)]
@@ -34,6 +38,16 @@ pub(super) struct Guest {
     /// The QEMU ids of the hot-plug ports that may be filled.
     #[serde(deserialize_with = "distinct::<_, _, { DEVICES_PER_HOST as usize }>")]
     pub(super) ports: Vec<String>,
+    /// Those of its CXL root ports.
+    #[serde(default, deserialize_with = "distinct::<_, _, PIECES_PER_HOST>")]
+    pub(super) memory_ports: Vec<String>,
+}
+
+/// The slot numbers of a guest's ports, in their order. Empty where they are not known.
+#[derive(Clone, Default)]
+pub(super) struct Slots {
+    pub(super) ports: Vec<u16>,
+    pub(super) memory_ports: Vec<u16>,
 }
 
 #[derive(Debug)]
@@ -57,6 +71,7 @@ pub(super) enum Backing {
         /// Keeps its size from the director, as a switch that cannot read BARs would.
         hides_bar: bool,
     },
+    Memory(Bank),
 }
 
 #[derive(Deserialize)]
@@ -70,17 +85,36 @@ struct DeviceFields {
     bar: Option<ByteSize>,
     hide_bar: Option<bool>,
     watts: Option<Number<0, WATTS>>,
+    size: Option<ByteSize>,
+    #[serde(default, deserialize_with = "given")]
+    partitioning: Option<Partitioning>,
+    #[serde(default, deserialize_with = "given")]
+    chunk: Option<ByteSize>,
+    #[serde(default, deserialize_with = "given")]
+    sanitize: Option<bool>,
 }
 
 impl Device {
-    fn check(
-        DeviceFields { slot, kind, model, serial, image, bar, hide_bar, watts }: DeviceFields,
-    ) -> Result<Self, String> {
+    fn check(fields: DeviceFields) -> Result<Self, String> {
+        let DeviceFields { slot, kind, model, serial, image, bar, hide_bar, watts, .. } = fields;
+        let DeviceFields { size, partitioning, chunk, sanitize, .. } = fields;
         if model.as_ref().is_some_and(|model| model.is_empty() || model.len() > TEXT_BYTES) {
             return Err(format!("`model` must be 1 to {TEXT_BYTES} bytes long"));
         }
         let backing = match (kind, serial, image, bar) {
-            (Kind::Memory, ..) => return Err("memory is not supported yet".into()),
+            (Kind::Memory, serial, None, None) => Backing::Memory(Bank::check(BankFields {
+                size,
+                partitioning,
+                chunk,
+                sanitize,
+                serial,
+            })?),
+            (Kind::Memory, ..) => return Err("memory takes no `image` or `bar`".into()),
+            _ if size.or(chunk).is_some() || partitioning.is_some() || sanitize.is_some() => {
+                return Err(
+                    "only memory takes `size`, `partitioning`, `chunk` and `sanitize`".into()
+                );
+            }
             (Kind::Nvme, Some(serial), Some(image), None) => {
                 let is_plain = serial.bytes().all(|byte| byte.is_ascii_graphic());
                 if !is_plain || !(1..=NVME_SERIAL_BYTES).contains(&serial.len()) {
@@ -104,7 +138,11 @@ impl Device {
                     return Err(format!("`bar` is {bar}, but must be a power of two from 4 KiB"));
                 }
             },
-            _ => return Err("only a drive takes `serial` and `image`".into()),
+            _ => {
+                return Err(
+                    "only a drive takes `image`, and only a drive or memory `serial`".into()
+                );
+            }
         };
         Ok(Self { slot: slot.get(), model, watts: watts.map(Number::get), backing })
     }
@@ -113,7 +151,14 @@ impl Device {
         Port { switch: name(POOL), number: self.slot }
     }
 
-    fn endpoint(&self) -> Endpoint {
+    pub(super) fn bank(&self) -> Option<&Bank> {
+        match &self.backing {
+            Backing::Memory(bank) => Some(bank),
+            _ => None,
+        }
+    }
+
+    fn endpoint(&self, config: &Config) -> Endpoint {
         let (model, power_watts) = (self.model.clone(), self.watts);
         match &self.backing {
             Backing::Drive { serial, image } => Endpoint {
@@ -146,6 +191,11 @@ impl Device {
                 is_blank: false,
                 memory: None,
             },
+            Backing::Memory(bank) => Endpoint {
+                model: model.or_else(|| Some("QEMU CXL memory".to_owned())),
+                power_watts,
+                ..bank.endpoint(&config.file_of(self))
+            },
         }
     }
 }
@@ -161,8 +211,9 @@ impl<'de> Deserialize<'de> for Device {
 struct Fields {
     guests: Vec<Located<Guest>>,
     devices: Vec<Located<Device>>,
-    #[serde(default, deserialize_with = "laneyard_api::document::given")]
+    #[serde(default, deserialize_with = "given")]
     power_budget: Option<Number<0, WATTS>>,
+    memory_dir: Option<PathBuf>,
 }
 
 fn name<T: std::str::FromStr<Err: std::fmt::Debug>>(valid: &str) -> T {
@@ -177,17 +228,18 @@ impl Guest {
 }
 
 impl Config {
-    fn check(Fields { guests, devices, power_budget }: Fields) -> Result<Self, String> {
+    fn check(Fields { guests, devices, power_budget, memory_dir }: Fields) -> Result<Self, String> {
         let mut seen = BTreeSet::from([format!("host {POOL}")]);
         let mut repeated = |things: Vec<String>| {
             let again = things.into_iter().find(|thing| !seen.insert(thing.clone()));
             again.map(|thing| format!("{thing} is used twice"))
         };
         for guest in &guests {
-            let Guest { host, qmp, .. } = &guest.value;
-            if let Some(why) =
-                repeated(vec![format!("host {host}"), format!("socket {}", qmp.display())])
-            {
+            let Guest { host, qmp, ports, memory_ports } = &guest.value;
+            let mut things = vec![format!("host {host}"), format!("socket {}", qmp.display())];
+            things
+                .extend(ports.iter().chain(memory_ports).map(|it| format!("port {it} of {host}")));
+            if let Some(why) = repeated(things) {
                 return Err(at(guest, why).to_string());
             }
         }
@@ -195,6 +247,14 @@ impl Config {
             let mut things = vec![format!("slot {}", device.value.slot)];
             if let Backing::Drive { serial, image } = &device.value.backing {
                 things.extend([format!("serial {serial}"), format!("image {}", image.display())]);
+            }
+            if let Some(bank) = device.value.bank() {
+                if !memory_dir.as_ref().is_some_and(|folder| folder.is_absolute()) {
+                    let why = "memory needs `memory_dir`, beside `devices`: the absolute path of a \
+                               folder for its contents";
+                    return Err(at(device, why).to_string());
+                }
+                things.extend(bank.serial.map(|serial| format!("serial {serial:#x}")));
             }
             if let Some(why) = repeated(things) {
                 return Err(at(device, why).to_string());
@@ -204,16 +264,21 @@ impl Config {
             guests: guests.into_iter().map(|guest| guest.value).collect(),
             devices: devices.into_iter().map(|device| device.value).collect(),
             power_budget: power_budget.map(Number::get),
+            memory_dir: memory_dir.unwrap_or_default(),
         })
     }
 
-    /// `slots` has the slot numbers of each guest's ports, where they are known.
-    pub(super) fn inventory(&self, slots_of_guests: Vec<Vec<u16>>) -> Inventory {
+    /// Where a memory device keeps its contents.
+    pub(super) fn file_of(&self, device: &Device) -> PathBuf {
+        self.memory_dir.join(format!("memory-{}.img", device.slot))
+    }
+
+    pub(super) fn inventory(&self, slots_of_guests: Vec<Slots>) -> Inventory {
         let pool: SwitchName = name(POOL);
         let slots = self.devices.iter().map(|device| Slot {
             number: device.slot,
             port: device.port(),
-            endpoints: vec![device.endpoint()],
+            endpoints: vec![device.endpoint(self)],
         });
         let mut inventory = Inventory {
             driver: "qemu".to_owned(),
@@ -240,8 +305,8 @@ impl Config {
                 host: guest.host.clone(),
                 port,
                 hotplug_ports,
-                slots,
-                memory_slots: Vec::new(),
+                slots: slots.ports,
+                memory_slots: slots.memory_ports,
             });
         }
         inventory

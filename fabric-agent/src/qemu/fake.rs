@@ -26,9 +26,15 @@ pub struct State {
     /// The arguments of the `device_add` that filled each slot. Port `pN` has slot number N.
     pub slots: BTreeMap<u16, Value>,
     pub block_nodes: BTreeSet<String>,
+    /// The arguments of each `object-add`, by id.
+    pub objects: BTreeMap<String, Value>,
+    /// How many more unplugs to refuse, as while the guest is powering the slot up.
+    pub busy_for: usize,
     /// How many devices have ever been added.
     pub additions: usize,
     unplugging: BTreeSet<u16>,
+    /// QEMU never lets go of an object that has backed CXL memory.
+    spent: BTreeSet<String>,
 }
 
 #[derive(Clone)]
@@ -126,6 +132,13 @@ impl FakeQemu {
             ("blockdev-del", _) => {
                 self.state().block_nodes.remove(text("node-name"));
             }
+            ("object-add", _) => {
+                self.state().objects.insert(text("id").to_owned(), arguments.clone());
+            }
+            ("object-del", _) if self.state().spent.contains(text("id")) => {
+                return Err("object is in use, can not be deleted".to_owned());
+            }
+            ("object-del", _) => drop(self.state().objects.remove(text("id"))),
             ("device_add", _) if device(text("id")).is_ok() => {
                 return Err("Duplicate device ID".to_owned());
             }
@@ -143,6 +156,11 @@ impl FakeQemu {
             if state.slots.contains_key(&slot) {
                 return Err("PCI: slot 0 function 0 already occupied".to_owned());
             }
+            if let Some(object) = arguments["volatile-memdev"].as_str()
+                && !(state.objects.contains_key(object) && state.spent.insert(object.to_owned()))
+            {
+                return Err(format!("memory backend {object} is missing, or has been used"));
+            }
             state.slots.insert(slot, arguments.clone());
             state.additions += 1;
         }
@@ -151,6 +169,11 @@ impl FakeQemu {
     }
 
     fn delete(&self, slot: u16) -> Result<(), String> {
+        let busy_for = self.state().busy_for;
+        if let Some(left) = busy_for.checked_sub(1) {
+            self.state().busy_for = left;
+            return Err("Hot-unplug failed: guest is busy (power indicator blinking)".to_owned());
+        }
         if !self.state().unplugging.insert(slot) {
             return Err("Device is already in the process of unplug".to_owned());
         }

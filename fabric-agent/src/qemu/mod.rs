@@ -1,31 +1,37 @@
 //! A fabric whose hosts are QEMU guests. To bind a port is to hot-plug its device into a guest.
 //!
-//! QEMU is the only record of what is bound: a device of ours is known there by its id.
+//! QEMU is the only record of what is bound or lent: a device of ours is known there by its id.
 
+mod bank;
 mod config;
 pub mod fake;
+mod loans;
 mod qmp;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use laneyard_api::Port;
-use laneyard_api::agent::{Binding, Landing};
+use laneyard_api::agent::{Binding, Landing, Loan};
 use serde_json::json;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
 
 pub use self::config::Config;
-use self::config::{Backing, Device, Guest};
+use self::config::{Backing, Device, Guest, Slots};
 use self::qmp::{Qmp, QmpError};
-use crate::{Command, CommandError, Driver, Observation};
+use crate::{Command, CommandError, Driver, MemoryCommand, Observation};
 
 const PERIPHERALS: &str = "/machine/peripheral";
 /// The guest must agree to an unplug, and native hot-plug waits 5 s before it does.
 const UNPLUG_TIMEOUT: Duration = Duration::from_secs(30);
 /// QEMU lets go of a drive's image shortly after the device has gone.
 const IMAGE_TIMEOUT: Duration = Duration::from_secs(2);
+/// QEMU refuses an unplug while the guest is still powering the slot up.
+const ASK_AGAIN: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_millis(20);
 
 pub struct Qemu {
@@ -37,8 +43,15 @@ pub struct Qemu {
 /// What was last seen of a guest.
 struct Known {
     may_have: Vec<Port>,
-    /// Of its configured ports, in their order. Empty until it has answered once.
-    slots: Vec<u16>,
+    /// Empty until it has answered once.
+    slots: Slots,
+}
+
+/// What one guest has.
+#[derive(Default)]
+struct Holdings {
+    bindings: Vec<(Port, Binding)>,
+    loans: Vec<Loan>,
 }
 
 impl Device {
@@ -48,6 +61,11 @@ impl Device {
 
     fn node_prefix(&self) -> String {
         format!("laneyard-{}-", self.slot)
+    }
+
+    /// For something that backs it.
+    fn fresh_name(&self) -> String {
+        format!("{}{:08x}", self.node_prefix(), fastrand::u32(..))
     }
 }
 
@@ -65,46 +83,51 @@ impl Qemu {
         let all = || {
             Mutex::new(Known {
                 may_have: config.devices.iter().map(Device::port).collect(),
-                slots: Vec::new(),
+                slots: Slots::default(),
             })
         };
         Self { guests: config.guests.iter().map(|_| all()).collect(), config }
     }
 
-    async fn bindings_of(
-        &self,
-        guest: &Guest,
-        known: &Mutex<Known>,
-    ) -> (Vec<(Port, Binding)>, Vec<u16>) {
+    async fn holdings_of(&self, guest: &Guest, known: &Mutex<Known>) -> (Holdings, Slots) {
         let mut known = known.lock().await;
         let found = match self.read(guest, &mut known.slots).await {
             Ok(found) => found,
-            Err(QmpError::Off) => Vec::new(),
+            Err(QmpError::Off) => Holdings::default(),
             Err(why) => {
                 tracing::warn!("guest {}: {why}", guest.host);
-                known.may_have.iter().map(|port| (port.clone(), Binding::Unknown)).collect()
+                let unknown = known.may_have.iter().map(|port| (port.clone(), Binding::Unknown));
+                Holdings { bindings: unknown.collect(), loans: Vec::new() }
             }
         };
-        known.may_have = found.iter().map(|(port, _)| port.clone()).collect();
+        let (bound, lent) =
+            (found.bindings.iter().map(|it| &it.0), found.loans.iter().map(|it| &it.port));
+        known.may_have = bound.chain(lent).cloned().collect();
         (found, known.slots.clone())
     }
 
-    async fn read(
-        &self,
-        guest: &Guest,
-        slots: &mut Vec<u16>,
-    ) -> Result<Vec<(Port, Binding)>, QmpError> {
+    async fn read(&self, guest: &Guest, slots: &mut Slots) -> Result<Holdings, QmpError> {
         let mut qmp = Qmp::connect(&guest.qmp).await?;
-        *slots = slot_numbers(&mut qmp, guest).await?;
-        let (present, mut found) = (qmp.children(PERIPHERALS).await?, Vec::new());
+        *slots = Slots {
+            ports: slot_numbers(&mut qmp, &guest.ports).await?,
+            memory_ports: slot_numbers(&mut qmp, &guest.memory_ports).await?,
+        };
+        let (present, mut found) = (qmp.children(PERIPHERALS).await?, Holdings::default());
         for device in self.config.devices.iter().filter(|it| present.contains(&it.qemu_id())) {
-            let binding = match landing(&mut qmp, device).await {
+            let binding = match landing(&mut qmp, &device.qemu_id()).await {
                 Ok(landing) => Binding::Bound { upstream: guest.upstream(), landing },
                 // It is leaving at this moment.
                 Err(QmpError::Refused(_)) => Binding::Unknown,
                 Err(other) => return Err(other),
             };
-            found.push((device.port(), binding));
+            found.bindings.push((device.port(), binding));
+        }
+        for (id, loan) in present.iter().filter_map(|id| Some((id, self.loan_named(id, guest)?))) {
+            match landing(&mut qmp, id).await {
+                Ok(Landing { slot }) => found.loans.push(Loan { slot, ..loan }),
+                Err(QmpError::Refused(_)) => found.bindings.push((loan.port, Binding::Unknown)),
+                Err(other) => return Err(other),
+            }
         }
         Ok(found)
     }
@@ -132,15 +155,18 @@ impl Qemu {
         let mut known = lock.lock().await;
         known.may_have.push(port.clone());
         let mut qmp = Qmp::connect(&guest.qmp).await?;
-        let bus = empty_port(&mut qmp, guest, slot).await?;
+        let bus = empty_port(&mut qmp, guest, &guest.ports, slot).await?;
         let id = device.qemu_id();
         let arguments = match &device.backing {
+            Backing::Memory(_) => {
+                return Err(CommandError::Refused("memory is lent, not bound".to_owned()));
+            }
             Backing::StandIn { bar, .. } => {
                 json!({"driver": "pci-testdev", "id": id, "bus": bus, "membar": bar.0})
             }
             Backing::Drive { serial, image } => {
                 // A node whose device could not be added may never go away, so none is used twice.
-                let node = format!("{}{:08x}", device.node_prefix(), fastrand::u32(..));
+                let node = device.fresh_name();
                 let file = json!({"driver": "file", "filename": image});
                 qmp.execute(
                     "blockdev-add",
@@ -157,21 +183,31 @@ impl Qemu {
         Ok(added.map(drop)?)
     }
 
-    /// Safe to repeat. The socket is given up between looks, so that other ports can go on.
-    async fn unbind(&self, port: &Port, upstream: &Port) -> Result<(), CommandError> {
+    /// Takes out whichever device has an id that `is_it`. Safe to repeat. The socket is given up
+    /// between looks, so that other ports can go on.
+    async fn unplug(
+        &self,
+        port: &Port,
+        upstream: &Port,
+        is_it: impl Fn(&Device, &Guest, &str) -> bool,
+    ) -> Result<(), CommandError> {
         let (device, guest, lock) = self.find(port, upstream)?;
-        let (mut asked, mut deadline, mut is_gone) =
-            (false, Instant::now() + UNPLUG_TIMEOUT, false);
+        let (mut ask_at, mut deadline, mut is_gone) =
+            (Some(Instant::now()), Instant::now() + UNPLUG_TIMEOUT, false);
         let mut look = async || {
             let _socket = lock.lock().await;
             let mut qmp = Qmp::connect(&guest.qmp).await?;
-            if !qmp.children(PERIPHERALS).await?.contains(&device.qemu_id()) {
+            let present = qmp.children(PERIPHERALS).await?;
+            let Some(id) = present.iter().find(|id| is_it(device, guest, id)) else {
                 return Ok((true, close_images(&mut qmp, device).await?));
-            }
-            if !std::mem::replace(&mut asked, true) {
+            };
+            if ask_at.take_if(|at| *at <= Instant::now()).is_some() {
                 // A refusal can mean that an earlier request is still pending, so only looking tells.
-                match qmp.execute("device_del", json!({"id": device.qemu_id()})).await {
-                    Err(QmpError::Refused(why)) => tracing::warn!("port {port}: {why}"),
+                match qmp.execute("device_del", json!({"id": id})).await {
+                    Err(QmpError::Refused(why)) => {
+                        tracing::warn!("port {port}: {why}");
+                        ask_at = Some(Instant::now() + ASK_AGAIN);
+                    }
                     other => drop(other?),
                 }
             }
@@ -192,10 +228,21 @@ impl Qemu {
             || CommandError::Unknown(format!("guest {} has not given the device up", guest.host));
         is_gone.then_some(()).ok_or_else(stuck)
     }
+
+    /// Waits for an addition to have ended, and closes what it has opened in vain.
+    async fn await_addition(&self, port: &Port, upstream: &Port) -> Result<(), CommandError> {
+        let (device, guest, lock) = self.find(port, upstream)?;
+        let _socket = lock.lock().await;
+        let tidy = async { close_images(&mut Qmp::connect(&guest.qmp).await?, device).await };
+        match tidy.await {
+            Ok(_) | Err(QmpError::Off) => Ok(()),
+            Err(why) => Err(CommandError::Unknown(why.to_string())),
+        }
+    }
 }
 
-async fn landing(qmp: &mut Qmp, device: &Device) -> Result<Landing, QmpError> {
-    let bus = qmp.property(&format!("{PERIPHERALS}/{}", device.qemu_id()), "parent_bus").await?;
+async fn landing(qmp: &mut Qmp, id: &str) -> Result<Landing, QmpError> {
+    let bus = qmp.property(&format!("{PERIPHERALS}/{id}"), "parent_bus").await?;
     let port = bus.as_str().and_then(|bus| bus.rsplit_once('/')).map_or("", |(port, _)| port);
     Ok(Landing { slot: slot_number(qmp, port).await? })
 }
@@ -205,9 +252,9 @@ async fn slot_number(qmp: &mut Qmp, port: &str) -> Result<Option<u16>, QmpError>
 }
 
 /// None at all, unless each port has one of its own to be asked for by.
-async fn slot_numbers(qmp: &mut Qmp, guest: &Guest) -> Result<Vec<u16>, QmpError> {
+async fn slot_numbers(qmp: &mut Qmp, ports: &[String]) -> Result<Vec<u16>, QmpError> {
     let mut slots = Vec::new();
-    for port in &guest.ports {
+    for port in ports {
         match slot_number(qmp, &format!("{PERIPHERALS}/{port}")).await {
             Ok(Some(slot)) if !slots.contains(&slot) => slots.push(slot),
             Ok(_) | Err(QmpError::Refused(_)) => return Ok(Vec::new()),
@@ -219,10 +266,11 @@ async fn slot_numbers(qmp: &mut Qmp, guest: &Guest) -> Result<Vec<u16>, QmpError
 
 async fn empty_port<'a>(
     qmp: &mut Qmp,
-    guest: &'a Guest,
+    guest: &Guest,
+    ports: &'a [String],
     slot: Option<u16>,
 ) -> Result<&'a str, CommandError> {
-    for port in &guest.ports {
+    for port in ports {
         if slot.is_some() && slot_number(qmp, &format!("{PERIPHERALS}/{port}")).await? != slot {
             continue;
         }
@@ -253,45 +301,58 @@ async fn close_images(qmp: &mut Qmp, device: &Device) -> Result<bool, QmpError> 
 impl Driver for Qemu {
     async fn observe(&self) -> Result<Observation, String> {
         let guests = self.config.guests.iter().zip(&self.guests);
-        let found = join_all(guests.map(|(guest, lock)| self.bindings_of(guest, lock))).await;
+        let found = join_all(guests.map(|(guest, lock)| self.holdings_of(guest, lock))).await;
         let (found, slots): (Vec<_>, _) = found.into_iter().unzip();
-        let mut bindings = BTreeMap::new();
-        for (port, binding) in found.into_iter().flatten() {
-            bindings.entry(port).and_modify(|twice| *twice = Binding::Unknown).or_insert(binding);
+        let (mut bindings, mut loans) = (BTreeMap::new(), Vec::new());
+        for holdings in found {
+            for (port, binding) in holdings.bindings {
+                bindings
+                    .entry(port)
+                    .and_modify(|twice| *twice = Binding::Unknown)
+                    .or_insert(binding);
+            }
+            loans.extend(holdings.loans);
         }
+        loans.sort();
         Ok(Observation {
             inventory: self.config.inventory(slots),
             bindings,
-            ..Observation::default()
+            hops: Vec::new(),
+            loans,
         })
     }
 
     async fn issue(&self, port: &Port, command: &Command) -> Result<(), CommandError> {
         match command {
             Command::Bind { upstream, slot } => self.bind(port, upstream, *slot).await,
-            Command::Unbind { upstream } => self.unbind(port, upstream).await,
+            Command::Unbind { upstream } => {
+                self.unplug(port, upstream, |device, _, id| id == device.qemu_id()).await
+            }
         }
     }
 
-    async fn issue_memory(&self, _: &crate::MemoryCommand) -> Result<(), CommandError> {
-        Err(CommandError::Refused("it has no memory".to_owned()))
-    }
-
-    async fn settle_memory(&self, _: &crate::MemoryCommand) -> Result<(), CommandError> {
-        Ok(())
-    }
-
     async fn settle(&self, port: &Port, command: &Command) -> Result<(), CommandError> {
-        let Command::Bind { upstream, .. } = command else {
+        match command {
+            Command::Bind { upstream, .. } => self.await_addition(port, upstream).await,
             // An unplug cannot be called off, so it has ended only when the device has gone.
-            return self.issue(port, command).await;
-        };
-        let (device, guest, lock) = self.find(port, upstream)?;
-        let _socket = lock.lock().await;
-        let tidy = async { close_images(&mut Qmp::connect(&guest.qmp).await?, device).await };
-        match tidy.await {
-            Ok(_) | Err(QmpError::Off) => Ok(()),
-            Err(why) => Err(CommandError::Unknown(why.to_string())),
+            Command::Unbind { .. } => self.issue(port, command).await,
+        }
+    }
+
+    async fn issue_memory(&self, command: &MemoryCommand) -> Result<(), CommandError> {
+        match command {
+            MemoryCommand::Lend(loan) => self.lend(loan).await,
+            MemoryCommand::Withdraw(loan) => self.withdraw(loan).await,
+            MemoryCommand::Sanitize(port, span) => self.sanitize(port, *span).await,
+        }
+    }
+
+    async fn settle_memory(&self, command: &MemoryCommand) -> Result<(), CommandError> {
+        match command {
+            MemoryCommand::Lend(loan) => self.await_addition(&loan.port, &loan.upstream).await,
+            MemoryCommand::Withdraw(loan) => self.withdraw(loan).await,
+            // This process does that itself, so one that was cut short has ended.
+            MemoryCommand::Sanitize(..) => Ok(()),
         }
     }
 }
