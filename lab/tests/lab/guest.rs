@@ -1,4 +1,4 @@
-//! A QEMU guest with a Debian kernel, a PCIe switch, and the real binary in its initramfs.
+//! A QEMU guest with a Debian kernel, PCIe or CXL ports, and the real binary in its initramfs.
 
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
@@ -44,9 +44,11 @@ pub(crate) fn build_initramfs(site: &Site) {
     let script = r#"
         cp -r "$1/root" root && cp init.sh root/init && chmod +x root/init
         strip -o root/bin/laneyard "$2"
+        cc -O -Wall -o root/bin/poke poke.c
         ldd "$2" | grep -o '/[^ ]*' | xargs cp -L --parents -t root
         cd root && find . | cpio --quiet -o -H newc > ../initrd"#;
     site.write("init.sh", include_str!("init.sh"));
+    site.write("poke.c", include_str!("poke.c"));
     let mut shell = Command::new("sh");
     shell.args(["-ec", script, "sh"]).args([files(), crate::binary()]).current_dir(site.path(""));
     assert!(shell.status().unwrap().success(), "the initramfs could not be built");
@@ -56,23 +58,13 @@ impl Guest {
     /// Ports `dp0` and `dp1` are below one switch and `dp2` below another, which shares its root
     /// port. `rp1` is a root port. It has a drive of its own, and a bay for another.
     pub(crate) fn boot(site: &Site, name: &'static str, hot_plug: HotPlug, iommu: Iommu) -> Self {
-        let (address, port) =
-            site.login("url").trim_start_matches("https://").split_once(':').unwrap();
-        let forward = format!("{} nc {address} {port}", files().join("root/bin/busybox").display());
-        std::fs::File::create(site.path(format!("{name}-state.img")))
-            .unwrap()
-            .set_len(16 << 20)
-            .unwrap();
         let acpi = if hot_plug == HotPlug::Acpi { "on" } else { "off" };
         let remapper = if iommu == Iommu::Absent { "" } else { "-device intel-iommu,intremap=off" };
         let passthrough = if iommu == Iommu::Passthrough { "iommu=pt" } else { "" };
-        // On a busy machine an emulated timer is late, and the kernel would take it for broken.
-        let options = format!("console=ttyS0 quiet panic=-1 no_timer_check {passthrough}");
         // With this much memory and these address bits, the firmware gives each port 32 GiB.
         let machine = format!(
-            "-accel tcg -machine q35 -cpu max,phys-bits=46 -smp 1 -m 4G -nodefaults -display none
+            "-machine q35 -cpu max,phys-bits=46 -m 4G
              -global ICH9-LPC.acpi-pci-hotplug-with-bridge-support={acpi} {remapper}
-             -serial file:{name}.log -serial unix:{name}.shell,server=on -qmp unix:{name}.qmp,server=on,wait=off
              -device pcie-root-port,id=rp0,bus=pcie.0,addr=2,chassis=1,slot=1
              -device x3130-upstream,id=up0,bus=rp0,addr=0.0,multifunction=on
              -device x3130-upstream,id=up1,bus=rp0,addr=0.1
@@ -80,11 +72,43 @@ impl Guest {
              -device xio3130-downstream,id=dp0,bus=up0,addr=0,chassis=2,slot=10
              -device xio3130-downstream,id=dp1,bus=up0,addr=1,chassis=2,slot=11
              -device pcie-root-port,id=rp1,bus=pcie.0,addr=3,chassis=1,slot=2
-             -device virtio-net-pci,netdev=n0,romfile=,bus=pcie.0,addr=9 -initrd initrd
-             -drive if=none,id=state,file={name}-state.img,format=raw -device virtio-blk-pci,drive=state,bus=pcie.0,addr=10
              -blockdev null-co,node-name=own -device nvme,drive=own,serial=OWN1,bus=pcie.0,addr=11
              -blockdev null-co,node-name=spare -device pcie-root-port,id=bay,bus=pcie.0,addr=12,chassis=1,slot=9
              -qmp unix:{name}.own.qmp,server=on,wait=off"
+        );
+        Self::launch(site, name, &machine, passthrough)
+    }
+
+    /// CXL root ports `cxl0` to `cxl2` share one host bridge, and its window of 4 GiB.
+    pub(crate) fn boot_with_cxl(site: &Site, name: &'static str) -> Self {
+        // Linux commits no region under a hypervisor, and QEMU crashes without a NUMA node.
+        // With fast strings, a copy would reach the device one byte at a time.
+        let machine = "-machine q35,cxl=on -cpu max,-hypervisor,-erms,-fsrm,phys-bits=46 -m 1G
+             -object memory-backend-ram,id=ram,size=1G -numa node,memdev=ram
+             -device pxb-cxl,id=bridge,bus=pcie.0,bus_nr=64,addr=5
+             -machine cxl-fmw.0.targets.0=bridge,cxl-fmw.0.size=4G
+             -device cxl-rp,id=cxl0,bus=bridge,port=0,addr=0,chassis=3,slot=20
+             -device cxl-rp,id=cxl1,bus=bridge,port=1,addr=1,chassis=3,slot=21
+             -device cxl-rp,id=cxl2,bus=bridge,port=2,addr=2,chassis=3,slot=22
+             -device pcie-root-port,id=rp0,bus=pcie.0,addr=2,chassis=1,slot=1";
+        Self::launch(site, name, machine, "memhp_default_state=offline")
+    }
+
+    fn launch(site: &Site, name: &'static str, machine: &str, options: &str) -> Self {
+        let (address, port) =
+            site.login("url").trim_start_matches("https://").split_once(':').unwrap();
+        let forward = format!("{} nc {address} {port}", files().join("root/bin/busybox").display());
+        std::fs::File::create(site.path(format!("{name}-state.img")))
+            .unwrap()
+            .set_len(16 << 20)
+            .unwrap();
+        // On a busy machine an emulated timer is late, and the kernel would take it for broken.
+        let options = format!("console=ttyS0 quiet panic=-1 no_timer_check {options}");
+        let machine = format!(
+            "{machine} -accel tcg -smp 1 -nodefaults -display none -initrd initrd
+             -serial file:{name}.log -serial unix:{name}.shell,server=on -qmp unix:{name}.qmp,server=on,wait=off
+             -device virtio-net-pci,netdev=n0,romfile=,bus=pcie.0,addr=9
+             -drive if=none,id=state,file={name}-state.img,format=raw -device virtio-blk-pci,drive=state,bus=pcie.0,addr=10"
         );
         let network = format!(
             "user,id=n0,restrict=on,ipv6=off,net=192.0.2.0/24,guestfwd=tcp:{DIRECTOR}-cmd:{forward}"

@@ -17,6 +17,14 @@ cp -a /state/root/. /
 ln -s udevadm /bin/systemd-udevd
 systemd-udevd --daemon --resolve-names=never
 modprobe -a nvme virtio_net raid0 raid1 xfs
+if [ -e /sys/bus/acpi/devices/ACPI0017:00 ]; then
+    # QEMU's reset leaves Mem_Enable set but its decoders off, and Linux then refuses the device.
+    for device in /sys/bus/pci/devices/*; do
+        [ "$(cat "$device/class")" != 0x050210 ] ||
+            printf '\002\000' | dd of="$device/config" bs=2 seek=140 conv=notrunc status=none
+    done
+    modprobe -a cxl_acpi cxl_pci cxl_mem
+fi
 ip link set lo up
 ip address add 192.0.2.15/24 dev eth0
 ip link set eth0 up

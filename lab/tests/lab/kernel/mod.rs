@@ -1,5 +1,6 @@
 //! Two real kernels as hosts, QEMU as the fabric, and only the CLI to drive them.
 
+mod memory;
 mod storage;
 
 use std::time::Instant;
