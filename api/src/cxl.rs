@@ -157,6 +157,8 @@ pub struct HostMemory {
     pub block_bytes: Option<ByteSize>,
     /// The addresses that its firmware has set aside for the CXL memory that may be lent to it.
     pub window_bytes: ByteSize,
+    /// How many ranges it can map at once, besides extents. Null if it has not said.
+    pub max_ranges: Option<u32>,
     /// What its kernel does with new memory by itself. Null if that cannot be read.
     pub auto_online: Option<String>,
     /// Its firmware turns the CXL memory that it finds at boot into ordinary RAM.

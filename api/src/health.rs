@@ -64,6 +64,7 @@ keywords! {
         MemoryHotPlug = "memory_hot_plug",
         AutoOnline = "auto_online",
         FirmwareMemory = "firmware_memory",
+        DecoderOrder = "decoder_order",
         MovableMemory = "movable_memory",
         Poison = "poison",
         NoCoherence = "no_coherence",

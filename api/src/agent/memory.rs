@@ -115,4 +115,6 @@ pub struct Mapped {
     pub numa_node: Option<u32>,
     /// For dax.
     pub device_path: Option<String>,
+    /// Its place in the order in which the host has mapped pooled memory, from 0, gaps included.
+    pub position: Option<u32>,
 }

@@ -128,6 +128,14 @@ impl Model {
         }
     }
 
+    /// A newer range that must leave a host before this one could be mapped there again.
+    pub(crate) fn awaited_by(&self, bank: &Bank) -> Option<&Bank> {
+        let position = bank.position().filter(|_| !bank.is_leaving())?;
+        let mut leaving =
+            self.banks_on(&bank.host).filter(|it| !it.is_wanted() && it.order.is_some());
+        leaving.find(|other| other.position() > Some(position))
+    }
+
     pub(crate) fn tag(&self, bank: &Bank) -> Uuid {
         bank.region().map_or(bank.id, |key| self.regions[&key].tag)
     }

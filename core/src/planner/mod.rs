@@ -23,7 +23,8 @@ use laneyard_api::{
 
 use self::basket::Basket;
 pub(crate) use self::memory::{
-    Draft, Provision, hindrances as memory_hindrances, room_to_zero, step_of, stripes_for,
+    Draft, Provision, gap as decoder_gap, hindrances as memory_hindrances, room_to_zero, step_of,
+    stripes_for,
 };
 pub(crate) use self::needs::answering;
 pub(crate) use self::pool::closed_to;

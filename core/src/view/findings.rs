@@ -109,6 +109,7 @@ pub(super) fn of_host(model: &Model, host: &Host) -> Vec<Finding> {
     }
     found.extend(of_setup(model, host));
     found.extend(super::memory::movable_warning(model, host));
+    found.extend(planner::decoder_gap(model, host));
     found.extend(strays(model, name).into_iter().map(|(slot, id)| {
         let detail =
             format!("slot {slot} holds a device ({id}) that no fabric has bound to this host");

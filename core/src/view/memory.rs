@@ -51,6 +51,7 @@ fn waiting_for(model: &Model, bank: &Bank) -> Option<String> {
             (Phase::Cleaning, _) => host("zero"),
             (Phase::Unbinding, _) => fabric("take back"),
             (_, Some(laneyard_api::agent::HostWant::Release)) => host("release"),
+            _ if let Some(newer) = model.awaited_by(bank) => format!("{newer} to leave first"),
             (Phase::Draining, _) => fabric("account for"),
         })
     })

@@ -19,6 +19,8 @@ pub struct MappedRange {
     instance: u64,
     /// Of its device file.
     number: usize,
+    /// Of its decoder, on a host that has few.
+    position: Option<u32>,
     pub loans: Vec<Loan>,
     each: u64,
     pub tag: Uuid,
@@ -88,9 +90,10 @@ impl Hardware {
             let is_ram = matches!(range.exposure, Exposure::Ram { .. });
             let is_as_asked =
                 range.each == item.each.0 && range.loans.iter().map(Some).eq(loans.iter().copied());
-            let place = match item.mode {
-                MemoryMode::Ram => Mapped { numa_node: Some(NODE), device_path: None },
-                MemoryMode::Dax => Mapped { numa_node: None, device_path: Some(range.path()) },
+            let place = Mapped {
+                numa_node: (item.mode == MemoryMode::Ram).then_some(NODE),
+                device_path: (item.mode == MemoryMode::Dax).then(|| range.path()),
+                position: range.position,
             };
             mapping.range = match range.exposure {
                 _ if range.is_fixed => Range::Fixed,
@@ -108,7 +111,27 @@ impl Hardware {
         (bytes / block).try_into().unwrap_or(u32::MAX)
     }
 
-    fn map(&mut self, host: &HostName, loans: Vec<Loan>, each: u64, tag: Uuid) {
+    /// Like Linux, it uses its decoders as a stack, and none while there is a gap in that.
+    fn next_decoder(&self, host: &HostName, loans: &[Loan]) -> Result<Option<u32>, Setback> {
+        let server = &self.servers[host];
+        let Some(most) = server.facts.memory.max_ranges.filter(|_| loans[0].slot.is_some()) else {
+            return Ok(None);
+        };
+        let live = server.condition.ranges.iter().filter(|range| !range.is_stale);
+        let used: Vec<_> = live.filter_map(|range| range.position).collect();
+        let next = used.iter().max().map_or(0, |top| top + 1);
+        let refusal = || Setback::Failed("no decoder can be had, in order".to_owned());
+        (next < most && next as usize == used.len()).then_some(Some(next)).ok_or_else(refusal)
+    }
+
+    fn map(
+        &mut self,
+        host: &HostName,
+        loans: Vec<Loan>,
+        each: u64,
+        tag: Uuid,
+    ) -> Result<(), Setback> {
+        let position = self.next_decoder(host, &loans)?;
         self.counter += 1;
         let (instance, offline) = (self.counter, self.blocks(host, each * loans.len() as u64));
         let ranges = &mut self.server(host).condition.ranges;
@@ -118,6 +141,7 @@ impl Hardware {
         ranges.push(MappedRange {
             instance,
             number,
+            position,
             loans,
             each,
             tag,
@@ -126,6 +150,7 @@ impl Hardware {
             is_stale,
             is_fixed,
         });
+        Ok(())
     }
 
     /// A kernel starts with no ranges, but for those that a greedy firmware makes.
@@ -139,7 +164,7 @@ impl Hardware {
             .filter(|it| is_greedy && Some(&it.upstream) == self.cxl.upstream(host));
         for loan in lent.cloned().collect::<Vec<_>>() {
             let (size, tag) = (loan.span.size, loan.tag.unwrap_or(Uuid([0; 16])));
-            self.map(host, vec![loan], size, tag);
+            let _ = self.map(host, vec![loan], size, tag);
         }
         for range in &mut self.server(host).condition.ranges {
             (range.is_fixed, range.exposure) = (true, Exposure::Ram { online: 1, offline: 0 });
@@ -158,7 +183,7 @@ impl Hardware {
             let loans = self.loans_for(host, item).into_iter().map(Option::<&Loan>::cloned);
             let loans =
                 loans.collect::<Option<_>>().filter(|_| step == MemoryStep::Map && at.is_none());
-            self.map(host, loans.ok_or_else(gone)?, item.each.0, item.tag);
+            self.map(host, loans.ok_or_else(gone)?, item.each.0, item.tag)?;
             return Ok(None);
         };
         let range = self.servers[host].condition.ranges[at].clone();

@@ -28,6 +28,7 @@ impl HostEntry {
             ordinary_bytes: self.ram.unwrap_or(ByteSize(1 << 40)),
             block_bytes: Some(self.block_size.unwrap_or(ByteSize(1 << 30))),
             window_bytes: self.cxl_window.unwrap_or(ByteSize(32 << 40)),
+            max_ranges: self.decoders.map(Number::get),
             auto_online: Some(
                 if self.auto_online == Some(true) { "online" } else { "offline" }.to_owned(),
             ),

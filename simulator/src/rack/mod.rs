@@ -53,6 +53,7 @@ struct HostEntry {
     local_memory: Option<ByteSize>,
     cxl_window: Option<ByteSize>,
     cxl_ports: Option<Number<0, DEVICES_PER_HOST>>,
+    decoders: Option<Number<1, 32>>,
     block_size: Option<ByteSize>,
     auto_online: Option<bool>,
     firmware_takes_memory: Option<bool>,

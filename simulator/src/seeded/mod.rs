@@ -90,7 +90,7 @@ impl Run {
         let has_memory = rng.bool();
         let memory = if has_memory { memory::chassis(&mut rng) } else { "" };
         let rack = format!(
-            "{{hosts: [{{name: h1, ports: 5, cxl_ports: 4}}, {{name: h2, ports: 4, cxl_ports: 3, cxl_window: 6GiB}},
+            "{{hosts: [{{name: h1, ports: 5, cxl_ports: 4, decoders: 3}}, {{name: h2, ports: 4, cxl_ports: 3, cxl_window: 6GiB}},
                       {{name: h3, ports: 4, cxl_ports: 3{third}}}],
               chassis: [{{name: a, devices: [{{kind: gpu, count: 2}}, {{kind: nvme, count: 2}}]}},
                         {{name: b, devices: [{{kind: gpu}}, {{kind: nvme, count: 2, per_port: 2}}]}},

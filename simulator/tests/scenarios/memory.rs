@@ -175,6 +175,47 @@ fn ram_shrinks_into_a_smaller_piece_or_is_cut_down_when_the_pool_is_full() {
 }
 
 #[test]
+fn a_host_that_maps_in_order_shrinks_from_its_newest_so_that_it_can_grow_again() {
+    let mut site = memory_site("decoders: 3", "size: 64GiB, partitioning: logical");
+    for size in [4, 12, 14] {
+        site.compose("a", &memory("h1", &format!("size: {size}GiB")));
+    }
+    says(site.refusal("a", &memory("h1", "size: 15GiB")), "h1 can map only 3 ranges at once");
+
+    // The one in the middle stays online for as long as the newest cannot leave.
+    site.hold("memory-1", true);
+    site.compose("a", &memory("h1", "size: 6GiB"));
+    assert_eq!(site.waiting("a"), "2 GiB of memory-1 to leave first");
+    says(site.refusal("b", &memory("h1", "size: 1GiB")), "h1 must first finish resizing 8 GiB");
+    site.hold("memory-1", false);
+    site.settle();
+    assert_eq!(site.exposures("h1"), [online(4), online(2)]);
+    assert_eq!(site.compose("b", &memory("h1", "size: 2GiB, mode: dax")), "ready: memory-1@h1");
+    assert_eq!(site.told("claim.fault"), [""; 0]);
+
+    says(
+        site.refusal("a", &memory("h1", "size: 5GiB")),
+        "could not map it again under 2 GiB of memory-1",
+    );
+    site.delete("a", None);
+    site.settle();
+    says(site.refusal("c", &memory("h1", "size: 1GiB")), "h1 has given up older memory");
+    assert!(site.host("h1").findings[0].code.is(FindingCode::DecoderOrder));
+    site.set_power(0, true);
+    site.settle();
+    assert_eq!(site.compose("c", &memory("h1", "size: 1GiB")), "ready: memory-1@h1");
+}
+
+#[test]
+fn ram_that_could_not_fit_elsewhere_is_replaced_even_at_the_price_of_a_gap() {
+    let mut site = memory_site("decoders: 3, ram: 8GiB", "size: 64GiB, partitioning: logical");
+    site.compose("a", &memory("h1", "size: 16GiB"));
+    site.compose("a", &memory("h1", "size: 12GiB"));
+    assert_eq!(site.chunks("a"), "memory-1 12 GiB at 16 GiB");
+    assert!(site.host("h1").findings[0].code.is(FindingCode::DecoderOrder));
+}
+
+#[test]
 fn a_failed_resize_leaves_the_memory_that_it_would_have_cut_down() {
     let mut site = memory_site("", "size: 8GiB");
     site.compose("a", &memory("h1", "size: 8GiB"));

@@ -116,6 +116,7 @@ fn set_fault(tx: &mut Transaction, bank: &Bank, fault: Option<String>) {
 /// The fabric holds still before the host lets go, so that nothing can arrive after it has looked.
 fn drain(tx: &mut Transaction, bank: Bank) {
     match (bank.want(), tx.lender_answer(&bank)) {
+        (Some(HostWant::Use), _) if tx.awaited_by(&bank).is_some() => {}
         (None, Some(MemoryOutcome::Withdrawn)) => unbind(tx, bank),
         (None | Some(HostWant::Use), Some(MemoryOutcome::Lent | MemoryOutcome::Withdrawn)) => {
             tx.put(Bank { order: Some((HostWant::Release, tx.new_generation)), ..bank });

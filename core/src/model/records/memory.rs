@@ -132,6 +132,11 @@ impl Bank {
         self.order.map(|(want, _)| want)
     }
 
+    /// Among the ranges of a host that maps them in order.
+    pub(crate) fn position(&self) -> Option<u32> {
+        self.place.as_ref()?.position
+    }
+
     /// Whether it should be on its host now.
     pub(crate) fn is_wanted(&self) -> bool {
         self.aim != Aim::Release && self.kept == self.each

@@ -31,6 +31,11 @@ pub(in crate::planner) enum Lack {
     Region {
         why: String,
     },
+    /// The host maps in order, and the change is out of it.
+    Order {
+        host: HostName,
+        why: String,
+    },
 }
 
 impl From<Lack> for Obstruction {
@@ -127,7 +132,7 @@ impl Lack {
                 if view == View::Now { ", counting what it has now," } else { "," },
                 ByteSize(*window)
             ),
-            Self::Region { why } => why.clone(),
+            Self::Region { why } | Self::Order { why, .. } => why.clone(),
         }
     }
 
@@ -144,6 +149,9 @@ impl Lack {
                 ..amounts(ObstacleKind::CxlWindow, *needed, *window)
             },
             Self::Region { .. } => Obstacle::new(ObstacleKind::Region),
+            Self::Order { host, .. } => {
+                Obstacle { host: Some(host.clone()), ..Obstacle::new(ObstacleKind::Host) }
+            }
         }
     }
 
@@ -155,7 +163,7 @@ impl Lack {
             Self::Window { entry, needed, window, .. } => {
                 (*entry, spec.memory[*entry].size?.0.saturating_sub(needed - window))
             }
-            Self::Region { .. } => return None,
+            Self::Region { .. } | Self::Order { .. } => return None,
         };
         let asked = spec.memory[entry].size?.0;
         // One host's rounding up can leave the next short, though there is enough for both.

@@ -10,6 +10,7 @@ use laneyard_api::{
 };
 
 use super::Draft;
+use super::decoders::Decoders;
 use super::stock::{Cut, granule};
 use crate::model::Model;
 use crate::model::records::{Device, Host, Seat, Terms};
@@ -71,6 +72,7 @@ pub(super) struct Room<'a> {
     /// Of the window.
     pub(super) used: u64,
     pieces: usize,
+    decoders: Option<Decoders>,
     takes_extents: bool,
     /// With the ports that are free.
     adapters: BTreeMap<&'a FabricName, (&'a Adapter, Vec<u16>)>,
@@ -96,6 +98,11 @@ impl<'a> Room<'a> {
             window: memory.map_or(u64::MAX, |it| it.window_bytes.0),
             used: banks().map(|bank| bank.total(bank.each)).sum(),
             pieces: banks().map(|bank| bank.seats.len()).sum(),
+            decoders: if view == View::Now {
+                Decoders::now(model, host)
+            } else {
+                Decoders::idle(host)
+            },
             takes_extents: memory.is_none_or(|it| it.takes_extents),
             adapters: model.adapters(name).into_iter().map(free).collect(),
         }
@@ -131,7 +138,7 @@ impl<'a> Room<'a> {
                 "each piece takes one of the {} of {name}, and too few are left",
                 laneyard_api::count_of(adapter.memory_slots.len(), "CXL port")
             ),
-            Some(_) => return None,
+            Some(_) => return self.decoders.as_ref()?.obstacle(self.host),
         })
     }
 
@@ -148,7 +155,8 @@ impl<'a> Room<'a> {
             let slot = if is_extent { None } else { Some(free.pop()?) };
             Some(Seat { device: device.id, port: device.place.port.clone(), span, slot })
         };
-        let seats = cut.pieces.iter().map(seat).collect::<Option<_>>()?;
+        let seats: Vec<Seat> = cut.pieces.iter().map(seat).collect::<Option<_>>()?;
+        self.decoders.iter_mut().for_each(|it| it.used += u32::from(seats[0].slot.is_some()));
         (self.used, self.pieces) = (self.used + cut.size(), self.pieces + cut.pieces.len());
         let (request, fabric, upstream) =
             (Terms::of(request), fabric.clone(), adapter.port.clone());

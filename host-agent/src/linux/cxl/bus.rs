@@ -98,6 +98,11 @@ impl Bus {
         found.cloned().ok_or_else(|| format!("{name} has gone"))
     }
 
+    /// The ports that stand for host bridges.
+    pub(super) fn bridges(&self) -> impl Iterator<Item = Object> {
+        self.all("root").flat_map(|root| self.children(root, "port"))
+    }
+
     /// The port that holds a memory device's decoders.
     pub(super) fn endpoint_of(&self, memdev: &Object) -> Option<&Object> {
         self.all("endpoint").find(|it| it.leads_to("uport", &memdev.0))

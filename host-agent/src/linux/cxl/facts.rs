@@ -39,6 +39,22 @@ impl Ports {
             .flat_map(|endpoint| bus.children(endpoint, "decoder"));
         Ok(decoders.any(|decoder| targets.contains(&decoder.name())))
     }
+
+    /// The region of each of a host bridge's decoders, in order, without the host's own.
+    pub(super) fn pooled_regions(
+        &self,
+        bus: &Bus,
+        bridge: &Object,
+    ) -> Result<Vec<Option<Object>>, String> {
+        let mut regions = Vec::new();
+        for decoder in bus.children(bridge, "decoder") {
+            match decoder.text("region")?.and_then(|name| bus.named(&name).ok()) {
+                Some(region) if self.is_local(bus, &region).unwrap_or(false) => {}
+                region => regions.push(region),
+            }
+        }
+        Ok(regions)
+    }
 }
 
 pub(in crate::linux) fn host_memory(root: &Path) -> Result<HostMemory, String> {
@@ -70,7 +86,11 @@ pub(in crate::linux) fn host_memory(root: &Path) -> Result<HostMemory, String> {
     let local = bus.all("mem").filter(|it| !ports.cover(it)).map(describe);
     let mut local = local.collect::<Result<Vec<_>, String>>()?;
     local.sort_by(|a, b| a.address.cmp(&b.address));
+    // The fabric's adapter is under one of them, and mapping will say if that one has fewer.
+    let decoders = bus.bridges().map(|it| ports.pooled_regions(&bus, &it).map(|all| all.len()));
+    let decoders = decoders.collect::<Result<Vec<_>, _>>()?.into_iter().max();
     Ok(HostMemory {
+        max_ranges: decoders.filter(|count| *count > 0).and_then(|count| count.try_into().ok()),
         ordinary_bytes: ByteSize(ram.iter().map(|it| it.size).fold(0, u64::saturating_add)),
         block_bytes: blocks::size(root).map(ByteSize),
         window_bytes: ByteSize(window_bytes),

@@ -36,6 +36,8 @@ pub(super) struct Layers {
     pub(super) regions: BTreeSet<Object>,
     pub(super) daxes: Vec<Object>,
     pub(super) blocks: Vec<Block>,
+    /// Among the pooled regions of its host bridge.
+    position: Option<u32>,
     /// The kernel has had it as RAM since it booted.
     is_fixed: bool,
     /// What must happen before it can be known whether firmware has mapped a piece.
@@ -168,6 +170,13 @@ impl Host {
                 return Err(format!("{} stripes it with the host's own memory", region.name()));
             }
         }
+        for bridge in scene.bus.bridges() {
+            let regions = scene.ports.pooled_regions(&scene.bus, &bridge)?;
+            let at = regions
+                .iter()
+                .position(|it| it.as_ref().is_some_and(|it| layers.regions.contains(it)));
+            layers.position = layers.position.max(at.and_then(|at| at.try_into().ok()));
+        }
         // By address too, since `dax_hmem` may have claimed it from firmware's tables.
         let is_ours = |span: Span| stretches.iter().any(|it| it.overlaps(span));
         for dax in Bus::read(&self.root, "dax")?.all("dax") {
@@ -203,6 +212,7 @@ impl Host {
                         .and_then(|it| it.parse().ok())
                         .filter(|_| is_ram),
                     device_path: (!is_ram).then(|| format!("/dev/{}", dax.name())),
+                    position: layers.position,
                 },
             },
             _ => Range::Broken(exposure),

@@ -220,11 +220,17 @@ fn ram_grows_and_shrinks(Lab { site, second, .. }: &mut Lab) {
     timed("shrink", || site.ok("resize b --memory 512MiB"));
     assert_eq!((ram(second), second.sh("cat /mnt/file")), (own + 512 * MIB, "kept".into()));
 
-    // The older range went, which leaves the host bridge unable to take another.
-    let refusal = site.refused("resize b --memory 768MiB");
-    assert!(refusal.contains("has given up older memory"), "{refusal}");
-    assert_eq!(ram(second), own + 512 * MIB);
+    // The newest range was the one to shrink, so the host bridge can take another.
+    site.ok("compose c --host h2 --memory 256MiB");
+    assert_eq!(ram(second), own + 768 * MIB);
+    assert_eq!(site.json("hosts show h2")["memory"]["max_ranges"], 4);
+
+    // Once older ones have gone from under it, it cannot, which is known beforehand.
     site.ok("decompose b");
+    let refusal = site.refused("resize c --memory 512MiB --dry-run");
+    assert!(refusal.contains("has given up older memory"), "{refusal}");
+    assert_eq!((ram(second), second.sh("cat /mnt/file")), (own + 256 * MIB, "kept".into()));
+    site.ok("decompose c");
     assert_eq!(ram(second), own);
     await_free(site);
 }

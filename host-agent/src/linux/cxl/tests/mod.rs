@@ -48,6 +48,7 @@ fn the_hosts_own_memory_is_set_apart_and_lent_memory_changes_no_fact() {
         ordinary_bytes: ByteSize(8 * GIB),
         block_bytes: Some(ByteSize(GIB / 4)),
         window_bytes: ByteSize(WINDOW - GIB),
+        max_ranges: Some(1),
         auto_online: Some("offline".to_owned()),
         firmware_takes_memory: false,
         takes_extents: false,
@@ -219,7 +220,7 @@ fn ram_that_is_not_movable_or_has_lost_its_driver_does_not_pass() {
     let Range::Whole { place, .. } = bench.look(Use).range else { panic!() };
     assert_eq!(
         (place, bench.look(Use).unmovable),
-        (Mapped { numa_node: Some(2), device_path: None }, None)
+        (Mapped { numa_node: Some(2), device_path: None, position: Some(0) }, None)
     );
     bench.set(&blocks[1], "valid_zones=Normal");
     assert_says(bench.look(Use).unmovable, "block memory16385 is online in zone Normal");
