@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::ToSchema;
 
+use crate::DECODER_BYTES;
 use crate::text::{Invalid, Parse, quote};
 
 /// A whole number from `MIN` to `MAX`, with or without quotes.
@@ -62,9 +63,9 @@ fn bytes(text: &str, kilobyte: u128) -> Option<u64> {
     (u128::from(digits) * base.pow(power) / divisor).try_into().ok()
 }
 
-fn write_bytes(f: &mut fmt::Formatter<'_>, bytes: u64, base: u64, units: [&str; 6]) -> fmt::Result {
+fn write_bytes(f: &mut fmt::Formatter<'_>, bytes: u64, base: u64, units: &[&str]) -> fmt::Result {
     let (scale, unit) = (std::iter::successors(Some(1), |scale: &u64| scale.checked_mul(base))
-        .zip(units))
+        .zip(units.iter().copied()))
     .take_while(|(scale, _)| *scale <= bytes)
     .last()
     .unwrap_or((1, units[0]));
@@ -90,7 +91,11 @@ impl<'de> Deserialize<'de> for ByteSize {
 
 impl fmt::Display for ByteSize {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write_bytes(f, self.0, 1024, ["B", "KiB", "MiB", "GiB", "TiB", "PiB"])
+        // Two places of a TiB would show 20 TiB less one chunk as 20 TiB.
+        let is_in_chunks =
+            self.0.is_multiple_of(DECODER_BYTES) && !self.0.is_multiple_of(256 << 30);
+        let units = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
+        write_bytes(f, self.0, 1024, if is_in_chunks { &units[..4] } else { &units })
     }
 }
 
@@ -115,7 +120,7 @@ impl<'de> Deserialize<'de> for Capacity {
 
 impl fmt::Display for Capacity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write_bytes(f, self.0, 1000, ["B", "kB", "MB", "GB", "TB", "PB"])
+        write_bytes(f, self.0, 1000, &["B", "kB", "MB", "GB", "TB", "PB"])
     }
 }
 
@@ -192,6 +197,8 @@ mod tests {
             assert!(text.parse::<ByteSize>().is_err(), "{text}");
         }
         assert_eq!(ByteSize(1536 << 20).to_string(), "1.5 GiB");
+        assert_eq!(ByteSize((20 << 40) - (1 << 30)).to_string(), "20479 GiB");
+        assert_eq!(ByteSize(1280 << 30).to_string(), "1.25 TiB");
         assert_eq!(ByteSize(100).to_string(), "100 B");
         assert_eq!(ByteSize(0).to_string(), "0 B");
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use laneyard_api::{
     Adapter, ByteSize, Chassis, Endpoint, Fingerprint, HostMemory, Invalid, Inventory, Kind,
-    LocalMemory, MemoryFacts, Number, Partitioning, Port, Slot, Switch, SwitchName,
+    LocalMemory, MemoryFacts, Number, Partitioning, PciId, Port, Slot, Switch, SwitchName,
 };
 use laneyard_topology::Product;
 
@@ -100,6 +100,7 @@ impl DeviceEntry {
             ),
             size_bytes: Some(size),
             is_blank: true,
+            pci_id: PciId { vendor: 0xfff0, device: 1 },
             memory: Some(facts),
             ..Product::unknown(Kind::Memory).endpoint(Some(serial), Vec::new())
         }

@@ -150,6 +150,7 @@ struct Fields {
 /// One copy of a rack, laid out.
 pub(crate) struct Layout {
     /// The PCIe fabric and, if there is memory, the CXL one.
+    #[cfg_attr(not(feature = "demo"), expect(dead_code, reason = "a site names its own"))]
     pub(crate) fabrics: Vec<FabricName>,
     /// Each host's facts, and whether it runs an agent.
     pub(crate) hosts: BTreeMap<HostName, (HostFacts, bool)>,

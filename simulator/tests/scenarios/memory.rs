@@ -275,9 +275,9 @@ fn memory_inside_a_host_is_listed_but_not_lent() {
     says(site.refusal("a", &memory("h1", "size: 9GiB")), "only 8 GiB is within reach");
 }
 
-/// Row 18 of the reports on fabrics, and report 12 on CXL: pmem/ndctl issue 256.
+// https://github.com/pmem/ndctl/issues/256
 #[test]
-fn a_block_that_will_not_go_offline_is_named_and_the_rest_are_put_back() {
+fn report_12_a_block_that_will_not_go_offline_is_named_and_the_rest_are_put_back() {
     let mut site = memory_site("block_size: 128MiB", "size: 64GiB");
     site.compose("a", &memory("h1", "size: 64GiB"));
     site.hold("memory-1", true);
@@ -302,9 +302,9 @@ fn a_release_that_is_held_up_can_be_called_off() {
     assert_eq!((site.exposures("h1"), site.hardware.commands), (vec![online(8)], 1));
 }
 
-/// Report 13: pmem/ndctl issue 246.
+// https://github.com/pmem/ndctl/issues/246
 #[test]
-fn a_kernel_that_puts_memory_online_by_itself_is_given_none() {
+fn report_13_a_kernel_that_puts_memory_online_by_itself_is_given_none() {
     let mut site = memory_site("auto_online: true", "size: 8GiB");
     says(site.refusal("a", &memory("h1", "size: 1GiB")), "memhp_default_state=offline");
     let check = view::host_check(&site.model, site.model.host(&name("h1")).unwrap());
@@ -316,9 +316,9 @@ fn a_kernel_that_puts_memory_online_by_itself_is_given_none() {
     says(site.get("a").unwrap().last_error.unwrap(), "would put it online by itself");
 }
 
-/// Report 14: pmem/ndctl issue 279.
+// https://github.com/pmem/ndctl/issues/279
 #[test]
-fn memory_that_firmware_would_make_ordinary_is_not_offered_or_pulled() {
+fn report_14_memory_that_firmware_would_make_ordinary_is_not_offered_or_pulled() {
     let mut site = memory_site("firmware_takes_memory: true", "size: 8GiB");
     says(site.refusal("a", &memory("h1", "size: 1GiB")), "special-purpose");
 
@@ -335,9 +335,9 @@ fn memory_that_firmware_would_make_ordinary_is_not_offered_or_pulled() {
     assert!(!site.host("h2").keep_off);
 }
 
-/// Report 15: pmem/ndctl issue 243.
+// https://github.com/pmem/ndctl/issues/243
 #[test]
-fn a_piece_is_never_smaller_than_a_block() {
+fn report_15_a_piece_is_never_smaller_than_a_block() {
     let mut site = memory_site("block_size: 2GiB", "size: 256MiB, partitioning: whole");
     says(
         site.refusal("a", &memory("h1", "size: 256MiB")),
@@ -349,9 +349,9 @@ fn a_piece_is_never_smaller_than_a_block() {
     assert_eq!(site.exposures("h1"), [online(1)]);
 }
 
-/// Report 16: pmem/ndctl issue 110.
+// https://github.com/pmem/ndctl/issues/110
 #[test]
-fn movable_memory_that_dwarfs_ordinary_ram_is_warned_of() {
+fn report_16_movable_memory_that_dwarfs_ordinary_ram_is_warned_of() {
     let mut site = memory_site("ram: 96GiB", "size: 2TiB");
     let warnings = |site: &Site, name| site.get(name).unwrap().memory.remove(0).findings;
     site.compose("a", &memory("h1", "size: 256GiB"));
