@@ -67,6 +67,7 @@ keywords! {
         DecoderOrder = "decoder_order",
         MovableMemory = "movable_memory",
         Poison = "poison",
+        ContentsLost = "contents_lost",
         NoCoherence = "no_coherence",
     }
 }

@@ -66,7 +66,7 @@ struct MemoryFields {
 fn check_size(size: ByteSize) -> Result<(), String> {
     match size.0 {
         LEAST..=MEMORY_BYTES => Ok(()),
-        ..LEAST => Err(format!("a size of {size} is too small; give a unit, as in 512GiB")),
+        ..LEAST => Err(format!("a size of {size} is too small; write one such as 512GiB")),
         _ => Err(format!("{size} is over the limit of {}", ByteSize(MEMORY_BYTES))),
     }
 }
@@ -133,7 +133,7 @@ impl fmt::Display for MemoryRequest {
         if let Some(ways) = self.interleave {
             write!(f, " over {ways} devices")?;
         }
-        self.owner.map_or(Ok(()), |owner| write!(f, " for {owner}"))
+        self.owner.map_or(Ok(()), |owner| write!(f, " owned by {owner}"))
     }
 }
 

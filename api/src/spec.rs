@@ -46,8 +46,7 @@ impl Spec {
             let mut spec = spec.clone();
             spec.devices.iter_mut().for_each(|request| request.ids.sort());
             spec.devices.sort();
-            // Entries of one sort are told apart by their order, which therefore stays.
-            spec.memory.sort_by_key(|it| (it.region.clone(), it.mode, it.interleave));
+            spec.memory.sort();
             spec.storage.sort();
             if let Hosts::Named(names) = &mut spec.hosts {
                 names.sort();
@@ -331,7 +330,8 @@ impl DeviceRequest {
         let DeviceRequestFields { kind, count, model, locality, ids } = fields;
         if kind == Kind::Memory {
             return Err(
-                "memory is lent by size, not by device; write `memory: [{size: 512GiB}]`".into()
+                "memory is lent by size, not by device; use `--memory 512GiB`, or a `memory` entry"
+                    .into(),
             );
         }
         let listed = ids.as_ref().map(|ids| u32::try_from(ids.len()).unwrap_or(u32::MAX));

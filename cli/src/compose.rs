@@ -308,8 +308,8 @@ pub(crate) async fn decompose(
             Some(format!(" {} waits for {}.", it.device, it.waiting_for.as_ref()?))
         });
         let risk = format!(
-            "Whichever of {} is in use will be pulled from under its job, which can crash the host \
-             and lose unwritten data.{}{}",
+            "What is in use of {} will be pulled from under its job, which can crash the host and \
+             lose unwritten data.{}{}",
             list(going.iter().map(|claim| claim.device).collect::<BTreeSet<_>>()),
             if going.iter().any(|it| it.numa_node.is_some()) {
                 " Pulling RAM that will not go offline does crash it."

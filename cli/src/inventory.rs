@@ -1,7 +1,7 @@
 //! Commands that show devices, hosts and fabrics.
 
 use anyhow::{Result, ensure};
-use laneyard_api::rest::{AgentStatus, CheckReport, Device, Fabric, Host};
+use laneyard_api::rest::{AgentStatus, CheckReport, Device, DeviceState, Fabric, Host};
 use laneyard_api::{
     FabricName, Finding, FindingCode, HostCheck, HostName, HotplugPort, Kind, Severity, count_of,
     list,
@@ -20,8 +20,10 @@ fn device_row(it: Device) -> [String; 9] {
     let withheld = || {
         Some(format!("will be withheld: {}", it.quarantine.as_ref().or(it.maintenance.as_ref())?))
     };
+    let reason = it.reason.clone().or_else(withheld);
+    let found = it.findings.first().map(|finding| finding.detail.clone());
     let reason =
-        it.reason.clone().or_else(withheld).or_else(|| Some(it.findings.first()?.detail.clone()));
+        if it.state.is(DeviceState::Reserved) { found.or(reason) } else { reason.or(found) };
     let (id, state, slot) = (it.id.to_string(), it.state.to_string(), it.slot.to_string());
     let free =
         maybe(it.free_bytes.zip(it.size_bytes).map(|(free, size)| format!("{free} of {size}")));

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
 use laneyard_api::rest::{Adoption, Device, DeviceState, Host, Reclamation};
-use laneyard_api::{ChassisName, DeviceId, FabricName, HostName, Period, count_of, list};
+use laneyard_api::{ByteSize, ChassisName, DeviceId, FabricName, HostName, Period, count_of, list};
 use laneyard_client::{Method, Request};
 use serde_json::{Value, json};
 
@@ -45,7 +45,9 @@ pub(crate) async fn erase(cx: &Context, ids: &[String], has_agreed: bool, how: &
     let mut devices = ask(true).await?;
     let named: Vec<Device> = decode(&devices.clone().into())?;
     let names = list(named.iter().map(|it| match it.memory {
-        Some(_) => format!("the dirty or doubted chunks of {}", it.id),
+        Some(_) => {
+            format!("the dirty chunks of {} (and, after a restore, its idle regions)", it.id)
+        }
         None => format!("{} ({})", it.id, it.serial.as_deref().unwrap_or(&it.model)),
     }));
     if how.dry_run {
@@ -198,7 +200,14 @@ pub(crate) async fn reclaim(
     let preview = ask(true).await?.json;
     let Reclamation { devices, erases, .. } = decode(&preview)?;
     let erased = if erases.is_empty() { "no drive".to_owned() } else { list(erases) };
-    let count = count_of(devices.len(), "device");
+    let (memory, devices): (Vec<_>, Vec<_>) =
+        devices.into_iter().partition(|it| it.memory.is_some());
+    let pieces = memory.iter().flat_map(|it| &it.memory).flat_map(|memory| &memory.pieces);
+    let own = pieces.filter(|piece| piece.hosts.contains(name) && piece.region.is_none());
+    let mut count = count_of(devices.len(), "device");
+    if let bytes @ 1.. = own.map(|piece| piece.span.size).sum() {
+        count += &format!(" and {} of memory, which is cleared,", ByteSize(bytes));
+    }
     let loss = format!(
         "That takes {count} from {name} and erases {erased}. If {name} is in fact running, it may crash."
     );
@@ -251,7 +260,10 @@ pub(crate) async fn adopt(
             false => format!("{name} is adopted, with {free}."),
         }];
         lines.extend((!erases.is_empty()).then(|| format!("To be erased, and then freed: {}.", list(&erases))));
-        lines.extend((held > 0).then(|| format!("Quarantined: {held}. `laneyard devices erase ID` erases and frees a drive, and --erase-drives all of them.")));
+        let memory = |state| devices.iter().filter(|it| it.memory.is_some() && it.state.is(state)).count();
+        let (foreign, lent) = (foreign - memory(DeviceState::Foreign), memory(DeviceState::Foreign));
+        lines.extend((lent > 0).then(|| format!("With foreign chunks: {lent}. Those come back once whoever lent them ends the loan.")));
+        lines.extend((held > 0).then(|| format!("Quarantined: {held}. `laneyard devices erase ID` erases and frees a drive or unlent memory, and --erase-drives all of them.")));
         lines.extend((foreign > 0).then(|| format!("Foreign: {foreign}. `laneyard devices adopt ID --to NAME` takes one over as it is.")));
         sections([device_table(devices), lines.join("\n")])
     })

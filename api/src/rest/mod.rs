@@ -51,7 +51,7 @@ pub struct Device {
     pub model: String,
     #[schema(value_type = DeviceState)]
     pub state: Open<DeviceState>,
-    /// Why it is neither free nor claimed.
+    /// Why it is neither free nor claimed, or why a claimed memory device lends no more.
     pub reason: Option<String>,
     pub fabric: FabricName,
     pub chassis: ChassisName,
@@ -212,7 +212,7 @@ pub struct FabricSlot {
 pub struct Adoption {
     pub fabric: Fabric,
     pub devices: Vec<Device>,
-    /// The drives that will be erased.
+    /// The drives that will be erased, and the memory devices whose unlent chunks will be.
     pub erases: Vec<DeviceId>,
 }
 

@@ -21,7 +21,7 @@ pub(crate) enum Devices {
     List,
     /// Show one, by id, serial or UUID
     Show { id: String },
-    /// Erase drives or reset GPUs that no composition has; that ends a quarantine
+    /// Erase drives or memory, or reset GPUs, that no composition has; that ends a quarantine
     Erase {
         #[arg(required = true, value_name = "ID")]
         ids: Vec<String>,
@@ -130,7 +130,7 @@ pub(crate) enum Hosts {
     },
     /// Take back `off` before the switch has finished
     On { name: HostName },
-    /// Take every device from a dead host, and erase its drives
+    /// Take every device from a dead host, and erase its drives and memory
     Reclaim {
         name: HostName,
         /// Do not ask first
@@ -156,7 +156,7 @@ pub(crate) enum Fabrics {
         /// Show what would join the pool, and do nothing
         #[arg(long)]
         dry_run: bool,
-        /// Erase every unbound drive that may hold someone's data
+        /// Erase every unbound drive, and all unlent memory, that may hold someone's data
         #[arg(long)]
         erase_drives: bool,
         /// Do not ask before erasing

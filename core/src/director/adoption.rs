@@ -100,8 +100,8 @@ pub(super) fn notify_hosts(tx: &mut Transaction, fabric: &FabricName) {
 /// could unbind or erase what the lost history has since given to someone else.
 fn reconcile(tx: &mut Transaction, fabric: &FabricName) {
     let problem = Code::CompositionFailed.because(format!(
-        "the database was restored, and fabric {fabric} had changed since; adopt what is foreign, or \
-         send the request again"
+        "the database was restored, and fabric {fabric} had changed since; adopt any foreign \
+         devices, or send the request again"
     ));
     let devices: Vec<DeviceId> = tx.devices_in(fabric).map(|device| device.id).collect();
     let owners = devices.iter().filter_map(|id| tx.allocation(*id)?.composition());

@@ -10,7 +10,7 @@ use crate::model::records::{
     Aim, Allocation, Backing, Composition, CompositionKey, Goal, Mount, RegionKey, Shape, Stage,
     VolumeKey,
 };
-use crate::model::{Model, Subject, Transaction};
+use crate::model::{Model, Subject, Transaction, number_entries};
 use crate::planner::{self, Plan};
 use crate::view;
 
@@ -103,7 +103,11 @@ pub(super) fn create(
     Composition {
         key: key.clone(),
         id: CompositionId::new(tx.term(), tx.new_generation),
-        shape: Shape { spec, hosts },
+        shape: Shape {
+            memory_numbers: number_entries(&spec, tx.composition(key).ok()),
+            spec,
+            hosts,
+        },
         proven: None,
         stage: Stage::Adding,
         state: CompositionState::Composing,

@@ -11,7 +11,7 @@ use super::{compose, memory, respec};
 use crate::model::records::{
     Aim, Allocation, Bank, Composition, CompositionKey, Goal, Mount, Origin, Stage,
 };
-use crate::model::{Model, Subject, Transaction, numbered};
+use crate::model::{Model, Subject, Transaction};
 use crate::{paths, planner};
 
 /// Takes a composition one step. Any change brings it back for another.
@@ -163,7 +163,7 @@ fn is_short(model: &Model, Composition { key, shape, stage, .. }: &Composition) 
         let is_missing = |request| planner::answering(model, key, host, request).is_empty();
         Kind::ALL.iter().any(|kind| held(host, *kind) < asked(*kind))
             || shape.spec.storage.iter().any(is_missing)
-            || numbered(&shape.spec).any(|entry| {
+            || shape.memory().any(|entry| {
                 let has: u64 =
                     model.banks_for((key, host), entry).into_iter().map(Bank::size).sum();
                 has < entry.1.size.map_or(1, |size| size.0)

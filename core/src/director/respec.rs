@@ -18,7 +18,7 @@ pub(super) fn only_host(composition: &Composition) -> Result<&HostName, Problem>
         }
         _ => Err(Code::Conflict.because(format!(
             "{} spans several hosts, and single devices can be moved or removed only with one; \
-             resize it instead",
+             resize it instead, or release a whole host with `laneyard decompose --host`",
             composition.key
         ))),
     }

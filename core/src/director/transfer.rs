@@ -100,8 +100,8 @@ pub(super) fn refuse_memory(id: DeviceId) -> Result<(), Problem> {
         return Ok(());
     }
     Err(Code::Conflict.because(format!(
-        "{id} is memory, which is lent by size and never passes on uncleared; use `laneyard resize \
-         NAME --memory SIZE`, or a region"
+        "{id} is memory, which can be neither moved nor adopted. It is lent by size, with `--memory`, \
+         and data passes between hosts in a region"
     )))
 }
 

@@ -8,21 +8,57 @@ use laneyard_api::{
     Spec, Uuid,
 };
 
-use super::records::{Bank, CompositionKey, Device, Holder, Piece, Region, RegionKey, Seat, Terms};
+use super::records::{
+    Bank, Composition, CompositionKey, Device, Holder, Piece, Region, RegionKey, Seat, Shape, Terms,
+};
 use super::{Model, no_such};
 
-/// A spec's memory entries, each with its place among those on the same terms. That is what a bank
-/// remembers, so a resize can tell which entry has changed.
-pub(crate) fn numbered(spec: &Spec) -> impl Iterator<Item = (usize, &MemoryRequest)> {
-    let before =
-        |at: usize, it| spec.memory[..at].iter().filter(|other| Terms::of(other).suit(it)).count();
-    spec.memory.iter().enumerate().map(move |(at, request)| (before(at, request), request))
+/// The number that each of a spec's memory entries has, among those on the same terms. An entry
+/// takes over that of one which a composition has: first one of its size, and else the next in
+/// order. So adding, dropping or moving an entry leaves the others their banks.
+pub(crate) fn number_entries(spec: &Spec, current: Option<&Composition>) -> Vec<usize> {
+    let shapes = current.into_iter().flat_map(|it| [Some(&it.shape), it.proven.as_ref()]).flatten();
+    let old: Vec<_> = shapes.flat_map(Shape::memory).collect();
+    let mut numbers: Vec<Option<usize>> = vec![None; spec.memory.len()];
+    for round in [Match::Size, Match::Terms, Match::None] {
+        for (at, request) in spec.memory.iter().enumerate() {
+            let terms = Terms::of(request);
+            let is_free = |number: &usize| {
+                !spec
+                    .memory
+                    .iter()
+                    .zip(&numbers)
+                    .any(|(it, its)| terms.suit(it) && *its == Some(*number))
+            };
+            let alike = old.iter().filter(|(_, it)| {
+                terms.suit(it) && (round != Match::Size || it.size == request.size)
+            });
+            let unused = (0..).take(if round == Match::None { usize::MAX } else { 0 });
+            numbers[at] = numbers[at]
+                .or_else(|| alike.map(|(number, _)| *number).chain(unused).find(is_free));
+        }
+    }
+    numbers.into_iter().flatten().collect()
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Match {
+    Size,
+    Terms,
+    None,
+}
+
+impl Shape {
+    /// Its memory entries, each with its number.
+    pub(crate) fn memory(&self) -> impl Iterator<Item = (usize, &MemoryRequest)> {
+        self.memory_numbers.iter().copied().zip(&self.spec.memory)
+    }
 }
 
 impl Bank {
-    /// The entry of a spec that it is for.
-    pub(crate) fn entry_in<'a>(&self, spec: &'a Spec) -> Option<&'a MemoryRequest> {
-        spec.memory.iter().filter(|it| self.request.suit(it)).nth(self.nth)
+    /// The entry that it is for.
+    pub(crate) fn entry_in<'a>(&self, shape: &'a Shape) -> Option<&'a MemoryRequest> {
+        shape.memory().find(|(nth, it)| *nth == self.nth && self.request.suit(it)).map(|it| it.1)
     }
 }
 
@@ -188,7 +224,7 @@ impl Model {
         let poison = || device.poisoned.iter().find(|it| it.overlaps(span));
         match device.memory.as_ref().and_then(|facts| facts.fault.as_ref()) {
             _ if !device.present => Some(format!("{id} has left its slot")),
-            Some(fault) => Some(format!("{id} has failed: {fault}")),
+            Some(fault) => Some(format!("{id} reports a fault: {fault}")),
             None => Some(format!("{id} has poison in its {}", poison()?)),
         }
     }

@@ -21,7 +21,7 @@ use laneyard_api::{
 };
 
 use self::index::Index;
-pub(crate) use self::memory::numbered;
+pub(crate) use self::memory::number_entries;
 pub use self::observed::SessionId;
 pub(crate) use self::observed::{Observed, Report, Session, Watch};
 use self::records::{

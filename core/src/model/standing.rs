@@ -81,6 +81,8 @@ impl Model {
             (DeviceState::Foreign, format!("someone else has bound it to {to}"))
         } else if let Some(why) = &device.quarantine {
             (DeviceState::Quarantined, why.clone())
+        } else if let Some(fault) = device.memory.as_ref().and_then(|it| it.fault.as_ref()) {
+            (DeviceState::Quarantined, format!("it still reports a fault: {fault}"))
         } else if let Some(why) = self.agent_trouble(&AgentId::Fabric(name.clone())) {
             (DeviceState::Unreachable, why)
         } else if self.binding(device).is_some() {

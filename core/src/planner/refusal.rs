@@ -146,7 +146,11 @@ impl Obstruction {
                 format!("{host} needs {request}, but no {area} has more than {available}{free}")
             }
             Self::Hosts { hosts, available } => {
-                let able = if view == View::Now { "online and cabled" } else { "known and cabled" };
+                let able = if view == View::Now {
+                    "online and cabled"
+                } else {
+                    "known, cabled and able to hot-plug"
+                };
                 format!("the request is for {hosts}, but {} {able}", only(*available))
             }
             Self::HostLimit { host, needed, limit, what } => {

@@ -10,14 +10,18 @@ use laneyard_api::{
 };
 
 use super::after;
+use crate::model::Model;
 use crate::model::records::{
     Bank, Composition, CompositionKey, Device, Holder, Host, Piece, Region, RegionKey,
 };
-use crate::model::{Model, numbered};
 use crate::{director, planner};
 
 /// Linux's own policy for adding movable memory stops at about the same ratio.
 const MOVABLE_RATIO: u64 = 3;
+
+fn is_lost(model: &Model, bank: &Bank) -> bool {
+    bank.region().is_some_and(|key| model.regions[&key].lost.is_some())
+}
 
 /// Worded to follow "waiting for".
 fn waiting_for(model: &Model, bank: &Bank) -> Option<String> {
@@ -27,8 +31,7 @@ fn waiting_for(model: &Model, bank: &Bank) -> Option<String> {
     let fabric = |next: &str| match model.lender_answer(bank) {
         Some(MemoryOutcome::Waiting(what)) => what.clone(),
         Some(MemoryOutcome::Failed(why)) => remedy(why),
-        _ => agent(AgentId::Fabric(bank.fabric.clone()))
-            .unwrap_or(format!("the fabric to {next} it")),
+        _ => agent(AgentId::Fabric(bank.fabric.clone())).unwrap_or(format!("the fabric to {next}")),
     };
     let name = &bank.host;
     let host = |next: &str| match model.bank_answer(bank) {
@@ -40,21 +43,30 @@ fn waiting_for(model: &Model, bank: &Bank) -> Option<String> {
         }
         _ => agent(AgentId::Host(name.clone())).unwrap_or(format!("{name} to {next} it")),
     };
-    bank.fault.as_ref().map(remedy).or_else(|| {
-        Some(match (bank.phase, bank.want()) {
-            (Phase::Ready, _) => return None,
-            _ if model.is_frozen(&bank.fabric) => {
-                format!("fabric {} to be adopted again", bank.fabric)
+    let fault = bank.fault.as_ref();
+    fault
+        .map(|why| {
+            if is_lost(model, bank) {
+                format!("the region to be detached: {why}")
+            } else {
+                remedy(why)
             }
-            (Phase::Binding, _) => fabric("lend"),
-            (Phase::Preparing, _) => host("map"),
-            (Phase::Cleaning, _) => host("zero"),
-            (Phase::Unbinding, _) => fabric("take back"),
-            (_, Some(laneyard_api::agent::HostWant::Release)) => host("release"),
-            _ if let Some(newer) = model.awaited_by(bank) => format!("{newer} to leave first"),
-            (Phase::Draining, _) => fabric("account for"),
         })
-    })
+        .or_else(|| {
+            Some(match (bank.phase, bank.want()) {
+                (Phase::Ready, _) => return None,
+                _ if model.is_frozen(&bank.fabric) => {
+                    format!("fabric {} to be adopted again", bank.fabric)
+                }
+                (Phase::Binding, _) => fabric("lend it"),
+                (Phase::Preparing, _) => host("map"),
+                (Phase::Cleaning, _) => host("zero"),
+                (Phase::Unbinding, _) => fabric("take it back"),
+                (_, Some(laneyard_api::agent::HostWant::Release)) => host("release"),
+                _ if let Some(newer) = model.awaited_by(bank) => format!("{newer} to leave first"),
+                (Phase::Draining, _) => fabric("account for it"),
+            })
+        })
 }
 
 /// What dirty chunks wait for, worded the same way.
@@ -126,7 +138,9 @@ pub(super) fn complete(
     shown.hosts =
         Vec::from_iter(pieces.iter().flat_map(|it| it.hosts.clone()).collect::<BTreeSet<_>>());
     shown.needs_cleaning = model.pieces_on(device.id).any(|piece| piece.waste().is_some());
-    if shown.state.is(rest::DeviceState::Dirty) {
+    if shown.state.is(rest::DeviceState::Claimed) {
+        shown.reason = model.hindrance(device).map(|(_, why)| format!("it lends no more: {why}"));
+    } else if shown.state.is(rest::DeviceState::Dirty) {
         shown.reason = pieces.iter().find_map(|piece| piece.reason.clone());
     }
     shown.findings.extend(device.poisoned.iter().take(16).map(|span| {
@@ -299,12 +313,20 @@ pub(super) fn of_composition(
         let devices =
             banks.iter().flat_map(|bank| &bank.seats).map(|it| &*model.devices[&it.device]);
         let places = || {
-            banks.iter().filter(|it| it.phase == Phase::Ready).filter_map(|it| it.place.as_ref())
+            banks
+                .iter()
+                .filter(|it| it.phase == Phase::Ready && !is_lost(model, it))
+                .filter_map(|it| it.place.as_ref())
         };
         let finding = match (request.mode, &request.region) {
             (MemoryMode::Ram, _) => movable_warning(model, &model.hosts[host]),
             (MemoryMode::Dax, region) => region.as_ref().map(|_| no_coherence()),
         };
+        let emptied = banks.iter().find(|it| it.was_emptied && request.mode == MemoryMode::Dax);
+        let emptied = emptied.map(|bank| {
+            let detail = format!("a power cut has emptied {bank} on {host} since it was lent");
+            FindingCode::ContentsLost.found(Severity::Warning, detail, "Write its data again")
+        });
         Some(rest::Memory {
             host: host.clone(),
             mode: request.mode.into(),
@@ -325,10 +347,10 @@ pub(super) fn of_composition(
                 places().filter_map(|it| it.numa_node).collect::<BTreeSet<_>>(),
             ),
             device_paths: places().filter_map(|place| place.device_path.clone()).collect(),
-            findings: Vec::from_iter(finding),
+            findings: finding.into_iter().chain(emptied).collect(),
         })
     };
-    let all = shape.hosts.iter().flat_map(|host| numbered(&shape.spec).map(move |it| (host, it)));
+    let all = shape.hosts.iter().flat_map(|host| shape.memory().map(move |it| (host, it)));
     all.filter_map(entry).collect()
 }
 

@@ -225,7 +225,14 @@ pub fn adoption(model: &Model, adopted: &Fabric) -> rest::Adoption {
     let devices = model.devices_in(&adopted.name).filter(|device| device.present);
     let devices = devices.map(|it| device(model, it, None)).collect();
     let waste = model.waste().filter(|it| it.place.fabric == adopted.name && it.present);
-    let erases = waste.map(|device| device.id).filter(|id| id.kind == Kind::Nvme).collect();
+    let erases = waste.map(|device| device.id).filter(|id| id.kind == Kind::Nvme);
+    let memory = model.memory_in(&adopted.name).map(|(device, _)| device);
+    let cleared = memory.filter(|it| {
+        it.present
+            && it.quarantine.is_none()
+            && model.pieces_on(it.id).any(|it| it.waste().is_some())
+    });
+    let erases = erases.chain(cleared.map(|device| device.id)).collect();
     rest::Adoption { fabric: fabric(model, adopted), devices, erases }
 }
 

@@ -82,8 +82,7 @@ impl Cxl {
                 (facts.power_epoch, facts.poisoned) =
                     (Some(module.power_cuts), module.poisoned.clone());
                 let is_broken = module.flaws.contains(&Flaw::Broken);
-                facts.fault =
-                    is_broken.then(|| "its media have failed (a simulated fault)".to_owned());
+                facts.fault = is_broken.then(|| "media errors (a simulated fault)".to_owned());
             }
             seen.loans.extend(module.loans.iter().cloned());
         }

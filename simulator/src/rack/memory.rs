@@ -41,22 +41,16 @@ impl HostEntry {
 
 impl DeviceEntry {
     pub(super) fn check_memory_keys(&self) -> Result<(), String> {
-        let Self {
-            size,
-            partitioning,
-            chunk,
-            alignment,
-            max_pieces,
-            max_sharers,
-            sanitize,
-            read_only,
-            ..
-        } = self;
-        let has_any = size.or(*chunk).or(*alignment).is_some()
-            || partitioning.is_some()
-            || max_pieces.is_some()
-            || max_sharers.is_some()
-            || sanitize.or(*read_only).is_some();
+        let given = [
+            ("size", self.size.is_some()),
+            ("partitioning", self.partitioning.is_some()),
+            ("chunk", self.chunk.is_some()),
+            ("alignment", self.alignment.is_some()),
+            ("max_pieces", self.max_pieces.is_some()),
+            ("max_sharers", self.max_sharers.is_some()),
+            ("sanitize", self.sanitize.is_some()),
+            ("read_only", self.read_only.is_some()),
+        ];
         match self.kind {
             Kind::Memory if self.per_port.is_some() || self.switch.is_some() => {
                 Err("memory takes neither `per_port` nor `switch`".to_owned())
@@ -65,8 +59,8 @@ impl DeviceEntry {
                 let (size, facts) = self.memory();
                 facts.check(size).map_err(|why| format!("a memory device {why}"))
             }
-            kind if has_any => {
-                Err(format!("one of this entry's keys is for memory, not for kind {kind}"))
+            _ if let Some((key, _)) = given.iter().find(|it| it.1) => {
+                Err(format!("`{key}` is only for memory"))
             }
             _ => Ok(()),
         }

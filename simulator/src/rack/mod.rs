@@ -372,11 +372,7 @@ mod tests {
                 "name: c\n    power_budget:",
                 "line 20: this key has no value; give one, or leave the key out",
             ),
-            (
-                "kind: fpga",
-                "kind: fpga, size: 1G",
-                "line 24: one of this entry's keys is for memory, not for kind fpga",
-            ),
+            ("kind: fpga", "kind: fpga, size: 1G", "line 24: `size` is only for memory"),
             (
                 "2TiB",
                 "2TiB, chunk: 3GiB",

@@ -30,8 +30,9 @@ impl Run {
         match self.rng.u8(..10) {
             _ if !self.has_memory => String::new(),
             0 => String::new(),
-            1..5 => format!("{{size: {size}GiB}}"),
+            1..4 => format!("{{size: {size}GiB}}"),
             5 => format!("{{size: {size}GiB, mode: dax}}"),
+            4 => format!("{{size: 1GiB, mode: dax}}, {{size: {size}GiB, mode: dax}}"),
             6 => format!("{{size: {size}GiB, interleave: 2}}"),
             7 => "{region: r, read_only: true}".to_owned(),
             8 => "{region: r}".to_owned(),

@@ -252,6 +252,22 @@ fn dax_memory_stays_while_it_is_mapped_and_shrinks_only_with_leave_to_erase() {
 }
 
 #[test]
+fn entries_keep_their_memory_when_others_are_added_dropped_or_moved() {
+    let mut site = memory_site("", "size: 64GiB");
+    let mut apply = |sizes: &[u8], allow_erase| {
+        let entries = sizes.iter().map(|size| format!("{{size: {size}GiB, mode: dax}}"));
+        let spec = format!("hosts: h1, memory: [{}]", laneyard_api::list(entries));
+        site.put_allowing("a", &spec, allow_erase).unwrap();
+        site.settle();
+        site.chunks("a").replace("memory-1 ", "")
+    };
+    assert_eq!(apply(&[6, 7], false), "6 GiB at 0, 7 GiB at 6 GiB");
+    assert_eq!(apply(&[1, 7, 6], false), "6 GiB at 0, 7 GiB at 6 GiB, 1 GiB at 13 GiB");
+    assert_eq!(apply(&[7], true), "7 GiB at 6 GiB");
+    assert_eq!(apply(&[9], false), "2 GiB at 0, 7 GiB at 6 GiB");
+}
+
+#[test]
 fn one_device_can_be_given_back_and_the_spec_then_asks_for_the_rest() {
     let mut site = memory_site("", "size: 8GiB, count: 2");
     site.compose("a", "hosts: h1, memory: [{size: 2GiB}, {size: 11GiB}]");
@@ -275,7 +291,7 @@ fn memory_inside_a_host_is_listed_but_not_lent() {
     says(site.refusal("a", &memory("h1", "size: 9GiB")), "only 8 GiB is within reach");
 }
 
-// https://github.com/pmem/ndctl/issues/256
+/// pmem/ndctl, issue 256.
 #[test]
 fn report_12_a_block_that_will_not_go_offline_is_named_and_the_rest_are_put_back() {
     let mut site = memory_site("block_size: 128MiB", "size: 64GiB");
@@ -302,7 +318,7 @@ fn a_release_that_is_held_up_can_be_called_off() {
     assert_eq!((site.exposures("h1"), site.hardware.commands), (vec![online(8)], 1));
 }
 
-// https://github.com/pmem/ndctl/issues/246
+/// pmem/ndctl, issue 246.
 #[test]
 fn report_13_a_kernel_that_puts_memory_online_by_itself_is_given_none() {
     let mut site = memory_site("auto_online: true", "size: 8GiB");
@@ -316,7 +332,7 @@ fn report_13_a_kernel_that_puts_memory_online_by_itself_is_given_none() {
     says(site.get("a").unwrap().last_error.unwrap(), "would put it online by itself");
 }
 
-// https://github.com/pmem/ndctl/issues/279
+/// pmem/ndctl, issue 279.
 #[test]
 fn report_14_memory_that_firmware_would_make_ordinary_is_not_offered_or_pulled() {
     let mut site = memory_site("firmware_takes_memory: true", "size: 8GiB");
@@ -335,7 +351,7 @@ fn report_14_memory_that_firmware_would_make_ordinary_is_not_offered_or_pulled()
     assert!(!site.host("h2").keep_off);
 }
 
-// https://github.com/pmem/ndctl/issues/243
+/// pmem/ndctl, issue 243.
 #[test]
 fn report_15_a_piece_is_never_smaller_than_a_block() {
     let mut site = memory_site("block_size: 2GiB", "size: 256MiB, partitioning: whole");
@@ -349,7 +365,7 @@ fn report_15_a_piece_is_never_smaller_than_a_block() {
     assert_eq!(site.exposures("h1"), [online(1)]);
 }
 
-// https://github.com/pmem/ndctl/issues/110
+/// pmem/ndctl, issue 110.
 #[test]
 fn report_16_movable_memory_that_dwarfs_ordinary_ram_is_warned_of() {
     let mut site = memory_site("ram: 96GiB", "size: 2TiB");

@@ -206,6 +206,9 @@ fn a_device_whose_media_fail_lends_no_more() {
     site.set_flaw(&site.device("memory-1").port, Flaw::Broken, true);
     assert_eq!((site.outcome("a"), site.free()), ("degraded: memory-1@h1".into(), "8 GiB".into()));
     says(site.told("memory.failed")[0], "this affects default/a on h1");
+    says(site.act(admit(false)).unwrap_err(), "still reports a fault");
+    site.must(Action::Erase(name("memory-1")));
+    assert_eq!(site.compose("b", &memory("h2", "size: 1GiB")), "ready: memory-2@h2");
 }
 
 #[test]

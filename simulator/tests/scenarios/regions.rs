@@ -92,7 +92,7 @@ fn a_region_larger_than_a_device_is_striped_and_cannot_be_resized() {
     says(site.put_region("kv", "size: 12GiB").unwrap_err(), "cannot be resized");
     says(
         site.put_region("more", "size: 9GiB").unwrap_err(),
-        "needs 9 GiB in equal pieces on 1, 2, 4, 8 or 16 devices, but 8 GiB is the most free now",
+        "needs 9 GiB in equal pieces on 1, 2, 4, 8 or 16 devices, but can have at most 8 GiB now",
     );
 }
 
@@ -113,6 +113,8 @@ fn a_power_cut_loses_a_region_for_good_but_other_memory_is_lent_again() {
         ("ready: memory-1@h3".into(), 1)
     );
     says(site.told("memory.lost").concat(), "on h3 has lost its contents");
+    says(&site.get("b").unwrap().memory[0].findings[0].detail, "a power cut has emptied");
+    assert_eq!(site.get("a").unwrap().memory[0].device_paths, [""; 0]);
     says(site.refusal("c", &memory("h3", "region: kv")), "Delete it, and create it again");
 
     site.delete("a", None);

@@ -48,8 +48,8 @@ fn attach(tx: &mut Transaction, bank: Bank) {
         tx.hosts_to_review.insert(bank.host.clone());
     }
     let told = |want| Some((want, tx.new_generation));
-    let spec = bank.owner.as_ref().map(|key| &tx.compositions[key].shape.spec);
-    let owner = spec.and_then(|spec| bank.entry_in(spec)).map_or(bank.request.owner, |it| it.owner);
+    let shape = bank.owner.as_ref().map(|key| &tx.compositions[key].shape);
+    let owner = shape.and_then(|it| bank.entry_in(it)).map_or(bank.request.owner, |it| it.owner);
     if owner != bank.request.owner {
         let (request, order) = (Terms { owner, ..bank.request }, told(HostWant::Use));
         return tx.put(Bank { request, order: bank.order.and(order), ..bank });

@@ -5,7 +5,7 @@ use laneyard_api::{Code, DeviceId, FabricName, Problem, Span, list};
 
 use super::{banks, waste};
 use crate::director::withholding;
-use crate::model::records::{Device, Holder, Region, RegionKey};
+use crate::model::records::{Bank, Device, Holder, Region, RegionKey};
 use crate::model::{Model, Subject, Transaction};
 
 /// Takes in a device's new record. `before` is its old one, unless it is new.
@@ -31,6 +31,7 @@ pub(in crate::director) fn review(
         let private = tx.banks_from(id).filter(|it| it.place.is_some() && it.region().is_none());
         for bank in private.cloned().collect::<Vec<_>>() {
             banks::record(tx, "memory.lost", &bank, "has lost its contents");
+            tx.put(Bank { was_emptied: true, ..bank });
         }
         lose_regions(tx, id, &format!("{id} lost its power"), |_| true);
     }
@@ -41,9 +42,9 @@ pub(in crate::director) fn review(
         tx.event(
             "memory.failed",
             Subject::Device(id),
-            format!("{id} has failed: {fault}{affected}"),
+            format!("{id} reports a fault: {fault}{affected}"),
         );
-        withholding::quarantine(tx, id, format!("it has failed: {fault}"));
+        withholding::quarantine(tx, id, format!("it reports a fault: {fault}"));
     }
     take_out_poison(tx, id);
 }
@@ -156,11 +157,18 @@ pub(in crate::director) fn admit(
         )));
     }
     let device = &tx.devices[&id];
-    if device.quarantine.is_some() || !device.poisoned.is_empty() {
-        let poisoned = with_listed_poison(device, &[]);
-        tx.event("device.admitted", Subject::Device(id), format!("admitted {id} to the pool"));
-        tx.change_device(id, |it| (it.quarantine, it.dirt, it.poisoned) = (None, None, poisoned));
-        waste::try_again(tx, id);
+    let poisoned = with_listed_poison(device, &[]);
+    let refuse = |what: String| {
+        Err(Code::Conflict.because(format!("{id} still reports {what}; repair it first")))
+    };
+    if let Some(fault) = device.memory.as_ref().and_then(|facts| facts.fault.as_ref()) {
+        return refuse(format!("a fault ({fault})"));
     }
+    if device.quarantine.is_none() && poisoned == device.poisoned {
+        return poisoned.first().map_or(Ok(()), |span| refuse(format!("poison in its {span}")));
+    }
+    tx.event("device.admitted", Subject::Device(id), format!("admitted {id} to the pool"));
+    tx.change_device(id, |it| (it.quarantine, it.dirt, it.poisoned) = (None, None, poisoned));
+    waste::try_again(tx, id);
     Ok(())
 }

@@ -15,7 +15,7 @@ use laneyard_api::{ByteSize, Code, DeviceId, HostName, MemoryRequest, Problem, U
 
 use super::compose;
 use crate::model::records::{Aim, Bank, CompositionKey, Holder, Piece, Stage};
-use crate::model::{Subject, Transaction, numbered};
+use crate::model::{Subject, Transaction};
 use crate::planner::{Draft, Plan};
 
 /// Makes a composition's banks those of a plan.
@@ -72,6 +72,7 @@ fn create(tx: &Transaction, owner: Option<CompositionKey>, host: &HostName, draf
         order: None,
         fault: None,
         place: None,
+        was_emptied: false,
         is_forced: false,
         is_clean: false,
     }
@@ -110,26 +111,15 @@ pub(super) fn remove(
         Subject::Composition(key),
         format!("removed {going} from {key}"),
     );
-    let (shape, mut entries, mut places) =
-        (&composition.shape, Vec::<MemoryRequest>::new(), BTreeMap::new());
-    for entry @ (_, request) in numbered(&shape.spec) {
-        let mut staying = tx.banks_for((key, &shape.hosts[0]), entry);
-        staying.retain(|bank| bank.aim != Aim::Release && !is_it(bank));
-        let Some(first) = staying.first() else { continue };
-        let nth = entries.iter().filter(|other| first.request.suit(other)).count();
-        places.extend(staying.iter().map(|bank| (bank.id, nth)));
-        let left = ByteSize(staying.iter().map(|bank| bank.size()).sum());
-        entries.push(MemoryRequest {
-            size: request.size.map(|size| size.min(left)),
-            ..request.clone()
-        });
-    }
-    tx.change_banks(key, |bank| match places.get(&bank.id) {
-        Some(nth) => bank.nth = *nth,
-        None => bank.aim = Aim::Release,
+    tx.change_banks(key, |bank| bank.aim = if is_it(bank) { Aim::Release } else { bank.aim });
+    let shape = &mut composition.shape;
+    let entries = shape.memory().filter_map(|entry @ (nth, request)| {
+        let left = tx.banks_for((key, &shape.hosts[0]), entry).into_iter().map(Bank::size).sum();
+        let size = request.size.map(|size| size.min(ByteSize(left)));
+        (left > 0).then(|| (nth, MemoryRequest { size, ..request.clone() }))
     });
-    composition.proven.iter_mut().for_each(|proven| proven.spec.memory.clone_from(&entries));
-    composition.shape.spec.memory = entries;
+    (shape.memory_numbers, shape.spec.memory) = entries.unzip();
+    composition.proven = composition.proven.map(|_| shape.clone());
     compose::revise(tx, composition);
     Ok(())
 }

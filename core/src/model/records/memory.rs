@@ -67,7 +67,7 @@ pub struct Bank {
     /// None for a job that puts waste on a host only to have it zeroed there.
     pub owner: Option<CompositionKey>,
     pub request: Terms,
-    /// Its entry's place in the spec, among those on the same terms.
+    /// Its entry's number, among those on the same terms.
     pub nth: usize,
     pub host: HostName,
     // Copied when it is made, so that it can be undone whatever becomes of the inventory.
@@ -91,6 +91,8 @@ pub struct Bank {
     pub fault: Option<String>,
     /// Where its host last had it. Once there is one, it may hold its owner's data.
     pub place: Option<Mapped>,
+    /// A power cut has emptied it since.
+    pub was_emptied: bool,
     pub is_forced: bool,
     /// Its host has zeroed it, and not had it open since.
     pub is_clean: bool,

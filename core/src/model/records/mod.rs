@@ -245,6 +245,9 @@ pub struct Shape {
     #[serde(deserialize_with = "Spec::stored")]
     pub spec: Spec,
     pub hosts: Vec<HostName>,
+    /// What banks know each of its memory entries by.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub memory_numbers: Vec<usize>,
 }
 
 /// How far the latest change has come.

@@ -58,7 +58,7 @@ impl Decoders {
     pub(super) fn obstacle(&self, host: &Host) -> Option<String> {
         let full = || {
             format!(
-                "{} can map only {} at once; `interleave` makes one of several devices",
+                "{} can map only {} at once, each a piece or a set of interleaved pieces",
                 host.name,
                 laneyard_api::count_of(self.most, "range")
             )

@@ -121,7 +121,11 @@ impl Lack {
                 } else {
                     format!("only {}", ByteSize(*free))
                 };
-                let state = if view == View::Now { "free" } else { "within reach" };
+                let state = match view {
+                    _ if !limits.is_empty() => "to be had",
+                    View::Now => "free",
+                    View::Idle => "within reach",
+                };
                 let how = if request.interleave.is_some() { " in equal pieces" } else { "" };
                 format!("{who}{has}, but {amount} is {state}{how}{notes}")
             }

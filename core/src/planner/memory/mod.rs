@@ -18,7 +18,7 @@ pub(crate) use self::room::{hindrances, room_to_zero, step_of};
 pub(super) use self::stock::Stock;
 use super::pool::Pool;
 use super::refusal::Obstruction;
-use crate::model::numbered;
+use crate::model::number_entries;
 use crate::model::records::{Seat, Terms};
 
 /// One host's memory.
@@ -55,7 +55,8 @@ pub(super) fn provide(
         provision: Provision::default(),
     };
     let mut orders: Vec<_> = hosts.iter().copied().map(order).collect();
-    for (at, entry @ (_, request)) in numbered(spec).enumerate() {
+    let numbers = number_entries(spec, pool.model.composition(pool.key).ok());
+    for (at, entry @ (_, request)) in numbers.into_iter().zip(&spec.memory).enumerate() {
         let (wanted, mut total, mut is_short) =
             (request.size.unwrap_or_default().0, Tally::default(), false);
         for order in &mut orders {

@@ -7,7 +7,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use laneyard_api::{ByteSize, MemoryFacts, MemoryMode, MemoryRequest};
+use laneyard_api::{ByteSize, MemoryFacts, MemoryMode, MemoryRequest, count_of};
 
 use super::room::Room;
 use super::stock::{Cut, Stock, granule};
@@ -82,14 +82,19 @@ impl<'a> Order<'a> {
             let bank = &model.banks[id];
             let added =
                 new.iter().find(|it| it.seats[0].slot.is_some() && bank.position().is_some());
-            let newer = decoders::above(model, bank).find(stays).map(ToString::to_string);
+            let newer = decoders::above(model, bank).find(stays).map(|it| {
+                match it.owner.as_ref().filter(|owner| owner.tenant == pool.key.tenant) {
+                    Some(owner) => format!("{it} in {owner}"),
+                    None => it.to_string(),
+                }
+            });
             if let Some(newer) = newer
                 .or(added.map(|_| "what this request adds".to_owned()))
                 .filter(|_| *each < bank.kept)
             {
                 let why = format!(
                     "{bank} cannot be cut down, because the kernel of {} could not map it again \
-                     under {newer}, which is newer",
+                     under {newer}, which is newer; give that up first",
                     bank.host
                 );
                 return Err(Lack::Order { host: bank.host.clone(), why }.into());
@@ -120,8 +125,8 @@ impl<'a> Order<'a> {
         entry: Entry,
     ) -> Result<Tally, Obstruction> {
         let (banks, wanted) = (self.banks(pool, entry), entry.1.size.unwrap_or_default().0);
-        let spec = pool.model.compositions.get(pool.key).map(|it| &it.shape.spec);
-        let asked = banks.first().zip(spec).and_then(|(bank, spec)| bank.entry_in(spec)?.size);
+        let shape = pool.model.compositions.get(pool.key).map(|it| &it.shape);
+        let asked = banks.first().zip(shape).and_then(|(bank, shape)| bank.entry_in(shape)?.size);
         // The same request swaps nothing.
         if asked == entry.1.size && banks.iter().map(|bank| bank.size()).sum::<u64>() >= wanted {
             let staying = banks.iter().filter(|bank| !bank.is_leaving());
@@ -242,6 +247,8 @@ impl<'a> Order<'a> {
                 obstacle => obstacle,
             }
         };
-        (cuts, reach.iter().filter_map(limit).collect())
+        let few = (reach.len() < ways)
+            .then(|| format!("it reaches only {}", count_of(reach.len(), "memory device")));
+        (cuts, reach.iter().filter_map(limit).chain(few).collect())
     }
 }

@@ -100,14 +100,14 @@ pub(crate) fn stripes_for(
         }
         (now, ever) if size(&ever) >= spec.size.0 => {
             let notes = whereabouts(model, devices.iter().map(|(device, _)| *device));
-            (Code::InsufficientCapacity, size(&now), format!("free now ({})", notes.join("; ")))
+            (Code::InsufficientCapacity, size(&now), format!("now ({})", notes.join("; ")))
         }
-        (_, ever) => (Code::Unsatisfiable, size(&ever), "to be had".to_owned()),
+        (_, ever) => (Code::Unsatisfiable, size(&ever), "at any time".to_owned()),
     };
     let detail = match devices[..] {
         [] => "no memory device within reach can be shared among hosts".to_owned(),
         _ => format!(
-            "the region needs {} in equal pieces on {} devices, but {} is the most {state}",
+            "the region needs {} in equal pieces on {} devices, but can have at most {} {state}",
             spec.size,
             spec.interleave.map_or("1, 2, 4, 8 or 16".to_owned(), |ways| ways.to_string()),
             ByteSize(available),
