@@ -28,6 +28,8 @@ pub(super) struct MemoryJudge {
     /// The users that a restored database has never heard of, by device. Only an administrator can
     /// give up their data.
     forgotten: BTreeMap<Port, BTreeSet<Uuid>>,
+    /// Data that its user gave up after the backup was taken. Clearing it may still be under way.
+    given_up: Vec<(Port, Span, Uuid)>,
     has_restored: bool,
     /// Whose each mark is. A cleaning job's is nobody's: its host may read what it is to zero.
     tenants: BTreeMap<Uuid, Option<TenantName>>,
@@ -131,6 +133,11 @@ impl MemoryJudge {
             let users =
                 wanted(lost, port).into_iter().map(|(_, tag)| tag).filter(|it| !known.contains(it));
             self.forgotten.entry(port.clone()).or_default().extend(users);
+            let kept = wanted(lost, port);
+            for (span, tag) in wanted(restored, port) {
+                let gone = span.without(kept.iter().filter(|it| it.1 == tag).map(|it| it.0));
+                self.given_up.extend(gone.into_iter().map(|span| (port.clone(), span, tag)));
+            }
             self.foreign.extend(module.loans.iter().cloned());
         }
     }
@@ -156,6 +163,7 @@ impl MemoryJudge {
                 Deed::Hurt(port, how) => panic!("{BROKEN}: {port} was {how} while in use"),
                 Deed::Cleared { port, marks } => self.judge_clearing(&port, &marks, stored),
                 Deed::Read { port, by, found } => {
+                    self.given_up.retain(|(at, _, tag)| (at, *tag) != (&port, by));
                     // Nothing can tell one user of a host from another that the database has forgotten.
                     let is_lost = |span: Span| {
                         self.has_restored && self.foreign.iter().any(|it| it.touches(&port, span))
@@ -184,9 +192,11 @@ impl MemoryJudge {
     fn judge_clearing(&self, port: &Port, marks: &[(Span, Uuid)], stored: &Model) {
         let wanted = wanted(stored, port);
         for (span, mark) in marks {
-            let is_wanted =
-                wanted.iter().any(|(theirs, tag)| tag == mark && theirs.overlaps(*span))
-                    || self.forgotten.get(port).is_some_and(|users| users.contains(mark));
+            let given_up = self.given_up.iter().filter(|it| (&it.0, &it.2) == (port, mark));
+            let left = span.without(given_up.map(|it| it.1));
+            let is_theirs = |theirs: &Span| left.iter().any(|it| it.overlaps(*theirs));
+            let is_wanted = wanted.iter().any(|(theirs, tag)| tag == mark && is_theirs(theirs))
+                || self.forgotten.get(port).is_some_and(|users| users.contains(mark));
             assert!(!is_wanted, "{BROKEN}: {span} of {port} was erased, and nobody had asked");
         }
     }
