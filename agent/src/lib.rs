@@ -22,6 +22,8 @@ const LEDGER: &str = "ledger.json";
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    #[error("{0}")]
+    Driver(String),
     #[error("cannot use {path}: {cause}")]
     File { path: PathBuf, cause: String },
     #[error("{0} is in use by another laneyard process")]

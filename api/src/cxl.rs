@@ -79,6 +79,9 @@ pub struct MemoryFacts {
     /// A piece begins at a multiple of this power of two.
     pub alignment: ByteSize,
     pub max_pieces: u32,
+    /// Each piece is one chunk, because the device's logical devices are not resized.
+    #[serde(default)]
+    pub has_fixed_pieces: bool,
     /// How many hosts can have one piece at once.
     pub max_sharers: u32,
     /// Whether it can refuse one sharer's writes.
@@ -106,6 +109,7 @@ impl MemoryFacts {
             chunk,
             alignment: ByteSize(DECODER_BYTES),
             max_pieces,
+            has_fixed_pieces: false,
             max_sharers: 1,
             enforces_read_only: false,
             can_sanitize: false,

@@ -69,10 +69,34 @@ schema_as_text!(Port, "tor/3");
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Inventory {
     pub driver: String,
+    #[serde(default)]
+    pub capabilities: Capabilities,
     pub switches: Vec<Switch>,
     pub links: Vec<Link>,
     pub chassis: Vec<Chassis>,
     pub adapters: Vec<Adapter>,
+}
+
+/// What a fabric's driver can do. The planner asks no more of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Capabilities {
+    /// Bindings can change under a running host. If not, its hosts change only while they are off.
+    pub hot_plug: bool,
+    /// It reads serial numbers. If not, a device is known by its slot until a host has read one.
+    pub serials: bool,
+    /// It lends CXL memory.
+    pub memory: bool,
+    /// It lends one piece of memory to several hosts at once.
+    pub sharing: bool,
+    /// It reports how links and devices are running.
+    pub telemetry: bool,
+}
+
+/// An agent that declares nothing is taken at the word of the rest of its inventory.
+impl Default for Capabilities {
+    fn default() -> Self {
+        Self { hot_plug: true, serials: true, memory: true, sharing: true, telemetry: true }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -105,6 +129,9 @@ pub struct Adapter {
     /// The slot numbers of the host's ports for CXL memory. Each takes one piece.
     #[serde(default)]
     pub memory_slots: Vec<u16>,
+    /// Whether the fabric's agent can switch the host off and on.
+    #[serde(default)]
+    pub has_bmc: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -186,6 +213,32 @@ pub struct Hop {
     pub errors: Option<u64>,
 }
 
+/// How a switch is running, or a port with what is behind it. Null means unknown.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Telemetry {
+    /// The width at which its link has trained.
+    pub lanes: Option<u32>,
+    /// The width for which its link is set up.
+    pub max_lanes: Option<u32>,
+    /// Of PCI Express, such as 5 for 32 GT/s.
+    pub generation: Option<u8>,
+    /// Counted on its link, since some time in the past.
+    pub errors: Option<u64>,
+    pub firmware: Option<String>,
+    pub watts: Option<u32>,
+    pub celsius: Option<i32>,
+}
+
+keywords! {
+    /// What a host's BMC says of it. More may be added.
+    Power, "power state" {
+        On = "on",
+        Off = "off",
+        /// It is on its way from one to the other, or the BMC cannot be read.
+        Unknown = "unknown",
+    }
+}
+
 impl Hop {
     /// Its lanes and those that it should have, if they are fewer. Speed is no guide, because an
     /// idle device lowers it to save power.
@@ -203,7 +256,7 @@ impl Inventory {
     }
 
     /// The planner takes it that any adapter of a fabric can reach any of its slots.
-    fn switch_out_of_reach(&self) -> Option<&SwitchName> {
+    pub fn switch_out_of_reach(&self) -> Option<&SwitchName> {
         let mut reached = BTreeSet::new();
         let mut next = vec![&self.switches.first()?.name];
         while let Some(switch) = next.pop() {

@@ -28,8 +28,8 @@ mod words;
 pub use address::Address;
 pub use cxl::{DECODER_BYTES, HostMemory, LocalMemory, MemoryFacts, Partitioning, Span};
 pub use hardware::{
-    Adapter, Bar, Chassis, Endpoint, Gate, Hop, HostFacts, HotplugPort, Inventory, Link, PciId,
-    Port, Slot, Switch,
+    Adapter, Bar, Capabilities, Chassis, Endpoint, Gate, Hop, HostFacts, HotplugPort, Inventory,
+    Link, PciId, Port, Power, Slot, Switch, Telemetry,
 };
 pub use health::{Finding, FindingCode, HostCheck, ModelFit, Severity};
 pub use ids::{

@@ -19,6 +19,8 @@ pub enum Trust {
     System,
     /// The director's own authority, known by its fingerprint.
     Pinned(Fingerprint),
+    /// One certificate, known by its fingerprint, such as a BMC has signed for itself.
+    Certificate(Fingerprint),
     Authorities(Vec<CertificateDer<'static>>),
 }
 
@@ -46,6 +48,9 @@ impl Trust {
             Self::Pinned(authority) => {
                 builder.tls_backend_preconfigured(pinned(*authority).with_no_client_auth())
             }
+            Self::Certificate(it) => {
+                builder.tls_backend_preconfigured(verifying(Pin::Server(*it)).with_no_client_auth())
+            }
             Self::Authorities(found) => builder
                 .tls_certs_only(found.iter().flat_map(|der| reqwest::Certificate::from_der(der))),
         }
@@ -63,17 +68,27 @@ fn provider() -> Arc<CryptoProvider> {
 
 /// Accepts only a director whose certificate comes from this authority, at any address.
 pub fn pinned(authority: Fingerprint) -> ConfigBuilder<ClientConfig, WantsClientCert> {
+    verifying(Pin::Authority(authority))
+}
+
+fn verifying(pin: Pin) -> ConfigBuilder<ClientConfig, WantsClientCert> {
     let provider = provider();
     (ClientConfig::builder_with_provider(Arc::clone(&provider)))
         .with_safe_default_protocol_versions()
         .expect("ring supports the default versions of TLS")
         .dangerous()
-        .with_custom_certificate_verifier(Arc::new(Pinned { authority, provider }))
+        .with_custom_certificate_verifier(Arc::new(Pinned { pin, provider }))
+}
+
+#[derive(Debug)]
+enum Pin {
+    Authority(Fingerprint),
+    Server(Fingerprint),
 }
 
 #[derive(Debug)]
 struct Pinned {
-    authority: Fingerprint,
+    pin: Pin,
     provider: Arc<CryptoProvider>,
 }
 
@@ -87,7 +102,16 @@ impl ServerCertVerifier for Pinned {
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
         let general = |why: String| rustls::Error::General(why);
-        let authority = (chain.iter().find(|der| Fingerprint::of(der) == self.authority))
+        let authority = match (&self.pin, Fingerprint::of(server)) {
+            (Pin::Authority(authority), _) => *authority,
+            (Pin::Server(pinned), found) if *pinned == found => {
+                return Ok(ServerCertVerified::assertion());
+            }
+            (Pin::Server(_), found) => {
+                return Err(general(format!("its certificate is {found}, not the pinned one")));
+            }
+        };
+        let authority = (chain.iter().find(|der| Fingerprint::of(der) == authority))
             .ok_or_else(|| general("its certificate is not from the pinned authority".into()))?;
         let mut roots = RootCertStore::empty();
         roots.add(authority.clone())?;

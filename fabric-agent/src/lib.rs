@@ -1,20 +1,34 @@
 //! The fabric agent: the core's state machine, run against a switch through a [`Driver`].
 
+mod cabling;
+mod config;
+pub mod conformance;
+pub mod cxl;
+pub mod fake;
+mod http;
+pub mod liqid;
+mod managed;
+mod protocol;
 pub mod qemu;
+pub mod redfish;
+pub mod switchtec;
+mod tape;
 
 use std::convert::Infallible;
-use std::path::PathBuf;
 use std::sync::Arc;
 
-use laneyard_agent::{Agent, DirectorUrl, Error, Settings, Status, default_state_dir};
-use laneyard_api::agent::{AgentId, AgentMessage, DirectorMessage, EnrolmentToken};
-use laneyard_api::{FabricName, Port};
+use laneyard_agent::{Agent, Error, Settings, Status};
+use laneyard_api::Port;
+use laneyard_api::agent::{AgentMessage, DirectorMessage};
 use laneyard_core::agent::fabric::{Action, Input, Ledger, Machine};
 pub use laneyard_core::agent::fabric::{Command, CommandError, MemoryCommand, Observation};
-use serde::Deserialize;
 use tokio::task::JoinSet;
 
-/// One switch protocol. Every method ends in bounded time, and a port has one call at a time.
+pub use self::config::{AnyDriver, Config, Fabric};
+pub use self::protocol::Context;
+pub use self::tape::{Exchange, Tape};
+
+/// A fabric, as the agent sees it. Every method ends in bounded time, and a port has one call at a time.
 pub trait Driver: Send + Sync + 'static {
     /// Reads the whole fabric and changes nothing.
     fn observe(&self) -> impl Future<Output = Result<Observation, String>> + Send;
@@ -44,26 +58,6 @@ pub trait Driver: Send + Sync + 'static {
         &self,
         command: &MemoryCommand,
     ) -> impl Future<Output = Result<(), CommandError>> + Send;
-}
-
-/// The fabric agent's configuration file.
-#[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Config {
-    name: FabricName,
-    director: DirectorUrl,
-    token: Option<EnrolmentToken>,
-    state_dir: Option<PathBuf>,
-    qemu: qemu::Config,
-}
-
-impl Config {
-    pub async fn run(self) -> Result<Infallible, Error> {
-        let Self { name, director, token, state_dir, qemu } = self;
-        let state_dir = state_dir.unwrap_or_else(|| default_state_dir(&format!("fabric-{name}")));
-        let settings = Settings { id: AgentId::Fabric(name), director, token, state_dir };
-        run(&settings, qemu::Qemu::new(qemu)).await
-    }
 }
 
 /// Returns only if the agent cannot enrol or cannot keep its ledger.
@@ -145,4 +139,9 @@ fn ended(result: Result<(), CommandError>, command: MemoryCommand) -> Input {
         tracing::warn!("{command}: {why}");
     }
     Input::MemoryFinished(command, result)
+}
+
+/// For a name that is known to be valid, such as that of a switch used for its chassis.
+fn name<T: std::str::FromStr<Err: std::fmt::Debug>>(valid: &str) -> T {
+    valid.parse().expect("all kinds of name have one form")
 }

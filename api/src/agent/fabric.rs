@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{Answer, Loan, MemoryEntry, MemoryOutcome, Stamp};
-use crate::{DeviceId, Generation, Hop, Port, Uuid};
+use crate::{DeviceId, Generation, Hop, Port, Telemetry, Uuid};
 
 /// A port that no entry names is left alone, whatever it is bound to.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,6 +51,9 @@ pub struct FabricReport {
     pub answers: BTreeMap<DeviceId, Answer<FabricOutcome>>,
     /// The links that are up, by their upper ends, where the switch can read them.
     pub hops: Vec<Hop>,
+    /// By the name of a switch or a port.
+    #[serde(default)]
+    pub telemetry: BTreeMap<String, Telemetry>,
     /// Every piece of memory that is lent, whoever lent it.
     pub loans: Vec<Loan>,
     pub memory: BTreeMap<Uuid, Answer<MemoryOutcome>>,

@@ -36,6 +36,14 @@ impl Loan {
             && self.tag.zip(other.tag).is_none_or(|(ours, theirs)| ours == theirs)
     }
 
+    /// Whether two hosts may have these at once.
+    pub fn can_share_with(&self, other: &Self) -> bool {
+        self.access != Sharing::Private
+            && other.access != Sharing::Private
+            && Self { upstream: other.upstream.clone(), ..self.clone() }.is(other)
+            && other.upstream != self.upstream
+    }
+
     pub fn touches(&self, port: &Port, span: Span) -> bool {
         self.port == *port && self.span.overlaps(span)
     }

@@ -6,12 +6,13 @@ use std::path::PathBuf;
 use laneyard_api::document::{Located, at, checked, distinct, given};
 use laneyard_api::limits::{DEVICES_PER_HOST, PIECES_PER_HOST, TEXT_BYTES, WATTS};
 use laneyard_api::{
-    Adapter, Bar, ByteSize, Chassis, Endpoint, HostName, Inventory, Kind, Link, Number,
-    Partitioning, PciId, Port, Slot, Switch, SwitchName,
+    Adapter, Bar, ByteSize, Capabilities, Chassis, Endpoint, HostName, Inventory, Kind, Link,
+    Number, Partitioning, PciId, Port, Slot, Switch, SwitchName,
 };
 use serde::{Deserialize, Deserializer};
 
 use super::bank::{Bank, BankFields};
+use crate::name;
 
 const POOL: &str = "qemu-pool";
 const SLOTS: u32 = 9999;
@@ -216,10 +217,6 @@ struct Fields {
     memory_dir: Option<PathBuf>,
 }
 
-fn name<T: std::str::FromStr<Err: std::fmt::Debug>>(valid: &str) -> T {
-    valid.parse().expect("all kinds of name have one form")
-}
-
 impl Guest {
     /// Each guest has a switch named after it, so that its port does not depend on the list's order.
     pub(super) fn upstream(&self) -> Port {
@@ -282,6 +279,7 @@ impl Config {
         });
         let mut inventory = Inventory {
             driver: "qemu".to_owned(),
+            capabilities: Capabilities { telemetry: false, ..Capabilities::default() },
             switches: vec![Switch { name: pool.clone(), chassis: Some(name(POOL)) }],
             chassis: vec![Chassis {
                 name: name(POOL),
@@ -307,6 +305,7 @@ impl Config {
                 hotplug_ports,
                 slots: slots.ports,
                 memory_slots: slots.memory_ports,
+                has_bmc: false,
             });
         }
         inventory

@@ -317,8 +317,8 @@ impl Driver for Qemu {
         Ok(Observation {
             inventory: self.config.inventory(slots),
             bindings,
-            hops: Vec::new(),
             loans,
+            ..Observation::default()
         })
     }
 

@@ -113,6 +113,7 @@ impl Rack {
         for (host, port) in self.hosts.iter().zip(&mut ports) {
             let count = host.cxl_ports.map_or(USUAL_PORTS, Number::get) as usize;
             inventory.adapters.push(Adapter {
+                has_bmc: false,
                 host: format!("{prefix}{}", host.name).parse()?,
                 port,
                 hotplug_ports: Some(0),

@@ -264,6 +264,7 @@ impl Rack {
             let slots: Vec<_> = facts.ports.iter().map(|port| port.slot).collect();
             let hotplug_ports = slots.len().try_into().ok();
             layout.inventory.adapters.push(Adapter {
+                has_bmc: false,
                 host: name.clone(),
                 port,
                 hotplug_ports,

@@ -39,6 +39,7 @@ pub(crate) fn layout(hosts: usize, chassis: &[&str]) -> Inventory {
     for host in 0..hosts {
         let name = format!("h{}", host + 1).parse().unwrap();
         rack.adapters.push(Adapter {
+            has_bmc: false,
             host: name,
             port: upstream(host),
             hotplug_ports: Some(10),

@@ -5,9 +5,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
-use laneyard_api::agent::{
-    Answer, Expected, Loan, MemoryEntry, MemoryOutcome, MemoryTask, Sharing,
-};
+use laneyard_api::agent::{Answer, Expected, Loan, MemoryEntry, MemoryOutcome, MemoryTask};
 use laneyard_api::{Generation, Port, Span, Uuid};
 use serde::{Deserialize, Serialize};
 
@@ -309,15 +307,9 @@ fn stranger(port: &Port, expected: &Expected, reading: &Observation) -> Option<S
 }
 
 fn to_lend(loan: &Loan, expected: &Expected, reading: &Observation) -> Standing {
-    let can_share = |other: &Loan| {
-        loan.access != Sharing::Private
-            && other.access != Sharing::Private
-            && Loan { upstream: other.upstream.clone(), ..loan.clone() }.is(other)
-            && other.upstream != loan.upstream
-    };
     let is_ours = |it: &Loan| it.is(loan) && (it.slot, it.access) == (loan.slot, loan.access);
     let here = || reading.loans.iter().filter(|it| it.touches(&loan.port, loan.span));
-    let rival = here().find(|it| !is_ours(it) && !can_share(it));
+    let rival = here().find(|it| !is_ours(it) && !loan.can_share_with(it));
     match stranger(&loan.port, expected, reading).or(rival.map(taken)) {
         Some(why) => Standing::Blocked(why),
         None if here().any(is_ours) => Standing::Done,

@@ -12,7 +12,7 @@ use std::time::Duration;
 use laneyard_api::agent::{
     Answer, Binding, FabricDesired, FabricEntry, FabricOutcome, FabricReport, FabricWant, Loan,
 };
-use laneyard_api::{Hop, Inventory, Port};
+use laneyard_api::{Hop, Inventory, Port, Telemetry};
 use serde::{Deserialize, Serialize};
 
 pub use self::memory::MemoryCommand;
@@ -75,6 +75,8 @@ pub struct Observation {
     /// cannot be read, as `Unknown`.
     pub bindings: BTreeMap<Port, Binding>,
     pub hops: Vec<Hop>,
+    /// By the name of a switch or a port.
+    pub telemetry: BTreeMap<String, Telemetry>,
     /// Every piece of memory that a host has, be it a whole device.
     pub loans: Vec<Loan>,
 }
@@ -302,6 +304,7 @@ impl Machine {
             bindings,
             answers: answers.collect(),
             hops: reading.hops.clone(),
+            telemetry: reading.telemetry.clone(),
             loans: reading.loans.clone(),
             memory: self.lender.answers(memory_facts(&self.ledger, &self.reading)),
         })
