@@ -2,9 +2,9 @@
 //!
 //! An edit has no owner or token, and no call shows whether one is open. So an edit is known to be
 //! ours only from the reply that opened it until we send a call that may have closed it, and only
-//! within that run of the agent. After that it is never touched, since someone else's may have taken
-//! its place. What remains is to open another, which the Director allows only once the one in doubt
-//! has gone.
+//! within that run of the agent. After that it is never touched, since someone else's may have
+//! taken its place. What remains is to open another, which the Director allows only once the one in
+//! doubt has gone.
 
 use std::io::{self, ErrorKind};
 use std::path::PathBuf;

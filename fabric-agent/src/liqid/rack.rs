@@ -76,6 +76,7 @@ impl Rack {
             seats: BTreeMap::new(),
         };
         rack.place_the_rest();
+        rack.topology.drop_spare_ports();
         rack.read_holdings(api).await?;
         rack.read_free_pool(api).await?;
         Ok(rack)

@@ -3,7 +3,7 @@
 //! The Director's names and device ids count upward, so they shift when a card is pulled. Ports are
 //! therefore numbered by position alone.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use laneyard_api::{Port, SwitchName, Telemetry};
 use serde::Deserialize;
@@ -143,6 +143,15 @@ impl Topology {
             }
         }
         Ok(())
+    }
+
+    /// A switch that only joins others, or hosts, lists its spare ports as if they took devices.
+    /// They would make a chassis of it.
+    pub(super) fn drop_spare_ports(&mut self) {
+        let devices = self.occupants.values().filter(|it| self.ports[it].0 == Facing::Device);
+        let chassis: BTreeSet<_> = devices.map(|it| &it.switch).collect();
+        self.ports.retain(|port, it| it.0 != Facing::Device || chassis.contains(&port.switch));
+        self.by_gid.retain(|_, port| self.ports.contains_key(port));
     }
 
     /// Places what the topology leaves out, such as a host that is off, by the id of its port.

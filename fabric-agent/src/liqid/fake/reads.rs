@@ -186,8 +186,8 @@ impl Director {
         let switch = json!({"name": "plx0", "swit_gid": "0x000000", "rev": "0xB0", "ports": ports});
         let root = [(-1, json!({"fabr_id": FABRIC})), (1, switch)];
         let nodes = (1..).zip(root.into_iter().chain(ports.into_iter().map(|port| (2, port))));
-        let nodes = nodes.map(|(id, (parent, component))| {
-            json!({"id": id, "parentId": parent, "deviceType": "plx", "hardwareComponent": component})
+        let nodes = nodes.map(|(id, (parent, part))| {
+            json!({"id": id, "parentId": parent, "deviceType": "plx", "hardwareComponent": part})
         });
         nodes.chain(cards.iter().map(|_| Value::Null)).collect()
     }

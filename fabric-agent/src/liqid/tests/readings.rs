@@ -92,6 +92,14 @@ async fn drives_on_one_card_have_ports_of_their_own_that_outlast_their_names() {
 }
 
 #[tokio::test]
+async fn a_switch_without_devices_is_no_chassis() {
+    let rig = Rig::new(Variant::Bare);
+    rig.wired.board.state().cards.clear();
+    let inventory = rig.observe().await.inventory;
+    assert_eq!((inventory.chassis.len(), inventory.adapters.len()), (0, 2));
+}
+
+#[tokio::test]
 async fn a_serial_that_names_no_one_device_is_dropped() {
     let rig = Rig::new(Variant::Bare);
     rig.plug(5, 4, "0x5e04");
