@@ -2,6 +2,8 @@
 
 pub(crate) mod bmc;
 pub mod fake;
+mod service;
+mod walk;
 
 use serde::Deserialize;
 

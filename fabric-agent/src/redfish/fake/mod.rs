@@ -1,0 +1,7 @@
+//! Fake Redfish services.
+
+mod bmc;
+mod front;
+mod pages;
+
+pub use self::bmc::FakeBmc;
