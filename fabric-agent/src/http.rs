@@ -1,13 +1,17 @@
 //! JSON over HTTP to one server, whose credentials go to that server and nowhere else: not to
 //! another origin, a log, an error or a recording.
 
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 
 use laneyard_api::Invalid;
 use laneyard_client::tls::Trust;
 pub(crate) use reqwest::Method;
-use reqwest::header::HeaderValue;
+use reqwest::header::{AUTHORIZATION, HeaderValue};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use url::{Host, Url};
@@ -18,8 +22,9 @@ const REPLY_BYTES: usize = 16 << 20;
 const SECRET_BYTES: u64 = 4096;
 const WITHHELD: &str = "(withheld)";
 /// A key that has one of these in it names a secret, whatever its case.
-const SECRET_KEYS: [&str; 6] =
-    ["password", "token", "secret", "digest_key", "passphrase", "community"];
+/// A user's name is among them because it is often the password too.
+const SECRET_KEYS: [&str; 7] =
+    ["password", "token", "secret", "digest_key", "passphrase", "community", "username"];
 
 /// Where a password or key is kept. The configuration never holds one itself.
 #[derive(Clone, Debug, Deserialize)]
@@ -105,7 +110,7 @@ pub(crate) struct Reply {
     pub(crate) status: u16,
     pub(crate) location: Option<String>,
     pub(crate) etag: Option<String>,
-    /// A Redfish session's `X-Auth-Token`, to be given to [`Server::keep_secret`] at once.
+    /// A Redfish session's `X-Auth-Token`.
     pub(crate) token: Option<String>,
     /// Null if there is none. None if it is not JSON.
     #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "present")]
@@ -192,15 +197,23 @@ impl Server {
     /// For a server's words that are to go into an error.
     pub(crate) fn scrub(&self, text: &str) -> String {
         let secrets = self.secrets.lock().unwrap_or_else(PoisonError::into_inner);
-        let secrets = secrets.iter().filter(|it| !it.is_empty());
-        secrets.fold(text.to_owned(), |text, secret| text.replace(secret, WITHHELD))
+        // A server may quote a request's JSON, or put a secret in a URL.
+        let forms = secrets.iter().filter(|it| !it.is_empty()).flat_map(|secret| {
+            let quoted = Value::from(secret.as_str()).to_string();
+            let encoded: String = url::form_urlencoded::byte_serialize(secret.as_bytes()).collect();
+            let escaped = quoted[1..quoted.len() - 1].to_owned();
+            [secret.clone(), escaped, encoded.replace('+', "%20"), encoded]
+        });
+        // The longest first, since one may hold another.
+        let forms: BTreeSet<_> = forms.map(|it| (it.len(), it)).collect();
+        forms.iter().rfold(text.to_owned(), |text, (_, form)| text.replace(form, WITHHELD))
     }
 
     fn scrubbed(&self, value: &Value) -> Value {
         let field = |(key, value): (&String, &Value)| {
             let is_secret = SECRET_KEYS.iter().any(|it| key.to_lowercase().contains(it));
             let hides = is_secret && value.is_string();
-            (key.clone(), if hides { WITHHELD.into() } else { self.scrubbed(value) })
+            (self.scrub(key), if hides { WITHHELD.into() } else { self.scrubbed(value) })
         };
         match value {
             Value::String(text) => self.scrub(text).into(),
@@ -212,14 +225,19 @@ impl Server {
 
     /// Any status is a reply. `Refused` means that nothing was sent.
     pub(crate) async fn send(&self, request: Request<'_>) -> Result<Reply, CommandError> {
+        let path = || self.scrub(request.path);
         let named = || match request.body {
-            Some(body) => format!("{} {} {}", request.method, request.path, self.scrubbed(body)),
-            None => format!("{} {}", request.method, request.path),
+            Some(body) => format!("{} {} {}", request.method, path(), self.scrubbed(body)),
+            None => format!("{} {}", request.method, path()),
         };
         let shown = |reply: &Reply| {
-            let token = reply.token.as_ref().map(|it| self.keep_secret(it.clone()));
-            let body = reply.body.as_ref().map(|body| self.scrubbed(body));
-            let shown = Reply { token: token.map(|_| WITHHELD.into()), body, ..reply.clone() };
+            let shown = Reply {
+                status: reply.status,
+                location: reply.location.as_ref().map(|it| self.scrub(it)),
+                etag: reply.etag.as_ref().map(|it| self.scrub(it)),
+                token: reply.token.as_ref().map(|_| WITHHELD.into()),
+                body: reply.body.as_ref().map(|it| self.scrubbed(it)),
+            };
             serde_json::to_string(&shown).unwrap_or_default()
         };
         let read = |text: &str| serde_json::from_str(text).ok();
@@ -250,8 +268,12 @@ impl Server {
             let why = format!("{base}: {}", self.scrub(&causes(&error.without_url())));
             if was_sent { CommandError::Unknown(why) } else { CommandError::Refused(why) }
         };
-        let mut response =
-            builder.header("Accept", "application/json").send().await.map_err(failed)?;
+        let built = builder.header("Accept", "application/json").build().map_err(failed)?;
+        let basic = built.headers().get(AUTHORIZATION).and_then(|it| it.to_str().ok());
+        if let Some(encoded) = basic.and_then(|it| it.strip_prefix("Basic ")) {
+            self.keep_secret(encoded.to_owned());
+        }
+        let mut response = self.client.execute(built).await.map_err(failed)?;
         let mut bytes = Vec::new();
         while let Some(chunk) = response.chunk().await.map_err(failed)? {
             bytes.extend(chunk);
@@ -264,7 +286,7 @@ impl Server {
             status: response.status().as_u16(),
             location: header("Location"),
             etag: header("ETag"),
-            token: header("X-Auth-Token"),
+            token: header("X-Auth-Token").map(|it| self.keep_secret(it).0),
             body: if bytes.is_empty() {
                 Some(Value::Null)
             } else {
