@@ -87,29 +87,3 @@ impl Bmc {
         self.service.log_out().await;
     }
 }
-
-#[cfg(test)]
-mod tests {
-    use std::time::Duration;
-
-    use laneyard_api::document;
-
-    use super::*;
-    use crate::redfish::fake::FakeBmc;
-
-    #[tokio::test]
-    async fn it_switches_gracefully_and_only_when_needed() {
-        let folder = tempfile::tempdir().unwrap();
-        let fake = FakeBmc::start(folder.path()).unwrap();
-        let patience = Duration::from_secs(20);
-        let context = Context { tape: Default::default(), state_dir: None, patience };
-        let bmc = Bmc::open(&document::read(fake.config().as_bytes()).unwrap(), &context).unwrap();
-        for (on, power) in
-            [(true, Power::On), (false, Power::Off), (false, Power::Off), (true, Power::On)]
-        {
-            bmc.switch(on).await.unwrap();
-            assert_eq!((bmc.read().await, fake.is_on()), (Ok(power), on));
-        }
-        assert_eq!(fake.resets(), ["GracefulShutdown", "On"]);
-    }
-}

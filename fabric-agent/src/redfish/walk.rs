@@ -78,6 +78,16 @@ impl Resource {
         self.list(at)?.iter().map(|it| target(it).ok_or_else(|| self.malformed(at))).collect()
     }
 
+    /// Whether the service says that it is in the middle of a change.
+    pub(super) fn is_changing(&self) -> bool {
+        matches!(self.text("/Status/State"), Some("Starting" | "Updating" | "Deferring"))
+    }
+
+    /// A request that fails if the resource has changed since it was read.
+    pub(super) fn call(&self, method: Method, body: Option<Value>) -> Call {
+        Call { method, path: self.path.clone(), if_match: self.etag.clone(), body }
+    }
+
     pub(super) fn malformed(&self, at: &str) -> String {
         format!("the {} of {} makes no sense", leaf(at), self.path)
     }
@@ -94,13 +104,22 @@ pub(super) async fn all<T>(
 pub(super) struct Walk<'a> {
     service: &'a Service,
     pub(super) root: Resource,
+    expands: bool,
     seen: AtomicUsize,
 }
 
 impl<'a> Walk<'a> {
     pub(super) async fn begin(service: &'a Service) -> Result<Self, String> {
-        let walk = Self { service, root: Resource::default(), seen: AtomicUsize::new(0) };
-        Ok(Self { root: walk.get(ROOT).await?, ..walk })
+        let (root, seen) = Default::default();
+        let walk = Self { service, root, expands: false, seen };
+        let root = walk.get(ROOT).await?;
+        let expands = root.value("/ProtocolFeaturesSupported/ExpandQuery/NoLinks") == true;
+        Ok(Self { root, expands, ..walk })
+    }
+
+    /// For what is about to be changed: an expanded member may come without its ETag.
+    pub(super) fn unexpanded(self) -> Self {
+        Self { expands: false, ..self }
     }
 
     fn count(&self, more: usize) -> Result<(), String> {
@@ -137,11 +156,12 @@ impl<'a> Walk<'a> {
         }
     }
 
-    /// Members as the pages give them, whole or as links, and how many there are said to be.
-    async fn listing(&self, first: Resource) -> Result<(Vec<Resource>, usize), String> {
+    /// Members as the pages give them, whole or as links, and whether that is all of them. A
+    /// deletion between two pages hides a member. One page's count is too often wrong to be judged.
+    async fn listing(&self, first: Resource) -> Result<(Vec<Resource>, bool), String> {
         let (path, mut page) = (first.path.clone(), first);
         let (mut members, mut listed, mut promised) = (Vec::new(), BTreeSet::new(), 0);
-        for _ in 0..PAGES {
+        for turned in 0..PAGES {
             promised = promised.max(page.number("/Members@odata.count").unwrap_or(0));
             let Some(Value::Array(items)) = page.body.get_mut("Members").map(Value::take) else {
                 return Err(page.malformed("Members"));
@@ -155,7 +175,7 @@ impl<'a> Walk<'a> {
             }
             match page.text("/Members@odata.nextLink") {
                 Some(next) => page = self.get(next).await?,
-                None => return Ok((members, promised)),
+                None => return Ok((members, turned == 0 || listed.len() >= promised)),
             }
         }
         Err(format!("{path} has more than the limit of {PAGES} pages"))
@@ -163,7 +183,7 @@ impl<'a> Walk<'a> {
 
     /// With its members' contents, if the service will give them in one reply.
     async fn first_page(&self, path: &str) -> Result<Resource, String> {
-        if self.root.value("/ProtocolFeaturesSupported/ExpandQuery/NoLinks") == true {
+        if self.expands {
             let reply = self.fetch(&format!("{path}?$expand=.")).await?;
             if reply.status == 200 {
                 return self.resource(path, reply);
@@ -175,9 +195,9 @@ impl<'a> Walk<'a> {
     /// Every member or an error, because one that was missed could be a binding.
     pub(super) async fn members(&self, path: &str) -> Result<Vec<Resource>, String> {
         for _ in 0..LISTINGS {
-            let (listed, promised) = self.listing(self.first_page(path).await?).await?;
+            let (listed, is_all) = self.listing(self.first_page(path).await?).await?;
             let found = all(listed.into_iter().map(|it| self.whole(it)).collect()).await?;
-            if found.len() >= promised && found.iter().all(Option::is_some) {
+            if is_all && found.iter().all(Option::is_some) {
                 return Ok(found.into_iter().flatten().collect());
             }
         }
@@ -189,6 +209,19 @@ impl<'a> Walk<'a> {
             return Ok(Some(member));
         }
         self.follow(Some(member.path)).await
+    }
+
+    /// Those that are linked to, and exist, though their collection leaves them out.
+    pub(super) async fn unlisted(
+        &self,
+        listed: &[Resource],
+        mut named: BTreeSet<String>,
+    ) -> Result<Vec<Resource>, String> {
+        for member in listed {
+            named.remove(&member.path);
+        }
+        let found = all(named.into_iter().map(|it| self.follow(Some(it))).collect()).await?;
+        Ok(found.into_iter().flatten().collect())
     }
 
     /// The members of a collection that its owner need not have.
@@ -208,13 +241,13 @@ impl<'a> Walk<'a> {
     ) -> Result<Resource, String> {
         const SHOWN: usize = 16;
         let path = self.root.required_link(collection)?;
-        let (members, promised) = self.listing(self.get(&path).await?).await?;
+        let (members, is_all) = self.listing(self.get(&path).await?).await?;
         let names = || members.iter().take(SHOWN).map(|it| leaf(&it.path)).collect::<Vec<_>>();
         let found = match (wanted, &members[..]) {
             (_, []) => Err(format!("{path} is empty")),
             (Some(name), _) => (members.iter().find(|it| leaf(&it.path) == name))
                 .ok_or_else(|| format!("there is no {key} {name}, only {}", names().join(", "))),
-            (None, [only]) if promised <= 1 => Ok(only),
+            (None, [only]) if is_all => Ok(only),
             (None, _) => Err(format!("set `{key}` to one of {}", names().join(", "))),
         };
         self.get(&found?.path).await
