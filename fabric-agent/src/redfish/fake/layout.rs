@@ -140,7 +140,11 @@ impl Rack {
             return pages.add(&endpoint(port), "Endpoint.v1_8_2", page);
         }
         let functions = format!("{device}/PCIeFunctions");
-        let mut page = json!({"SerialNumber": card.serial, "FirmwareVersion": "1.0", "PCIeFunctions": link(&functions)});
+        let mut page = json!({
+            "SerialNumber": card.serial,
+            "FirmwareVersion": "1.0",
+            "PCIeFunctions": link(&functions),
+        });
         self.draw_sensors(pages, &device, &mut page, (70.0, 40.0));
         pages.add(&device, "PCIeDevice.v1_13_0", page);
         pages.collection(&functions, "PCIeFunction");
@@ -167,7 +171,10 @@ impl Rack {
     ) {
         if self.variant == Variant::Standard {
             let path = format!("{path}/EnvironmentMetrics");
-            let page = json!({"PowerWatts": {"Reading": watts}, "TemperatureCelsius": {"Reading": celsius}});
+            let page = json!({
+                "PowerWatts": {"Reading": watts},
+                "TemperatureCelsius": {"Reading": celsius},
+            });
             pages.add(&path, "EnvironmentMetrics.v1_3_0", page);
             owner["EnvironmentMetrics"] = link(path);
         }
@@ -195,7 +202,10 @@ impl Rack {
         pages.add(&self.domain(card), "MemoryDomain.v1_5_0", domain);
         pages.collection(&chunks, "MemoryChunks");
         for (id, chunk) in self.chunks.iter().filter(|(_, it)| it.card == card) {
-            let mut page = json!({"MemoryChunkSizeMiB": chunk.span.size >> 20, "AddressRangeType": "Volatile"});
+            let mut page = json!({
+                "MemoryChunkSizeMiB": chunk.span.size >> 20,
+                "AddressRangeType": "Volatile",
+            });
             if self.variant != Variant::Seagate {
                 page["AddressRangeOffsetMiB"] = (chunk.span.offset >> 20).into();
                 page["DisplayName"] = chunk.name.clone().into();
@@ -229,7 +239,11 @@ impl Rack {
                 zone.cards.iter().filter(|it| self.hardware.binding(**it, zone.host).is_some());
             let endpoints: Vec<_> =
                 [&zone.host].into_iter().chain(cards).map(|it| link(endpoint(*it))).collect();
-            let mut page = json!({"Name": zone.name, "ZoneType": "ZoneOfEndpoints", "Links": {"Endpoints": endpoints}});
+            let mut page = json!({
+                "Name": zone.name,
+                "ZoneType": "ZoneOfEndpoints",
+                "Links": {"Endpoints": endpoints},
+            });
             if self.variant == Variant::Standard {
                 for action in ["Zone.AddEndpoint", "Zone.RemoveEndpoint"] {
                     page["Actions"][format!("#{action}")] =
@@ -247,9 +261,10 @@ impl Rack {
             let (host, card) = (link(endpoint(grant.host)), link(endpoint(grant.card)));
             let page = json!({
                 "ConnectionType": "Memory",
-                "MemoryChunkInfo": [
-                    {"MemoryChunk": link(self.chunk(*chunk)), "AccessCapabilities": Self::rights(grant)},
-                ],
+                "MemoryChunkInfo": [{
+                    "MemoryChunk": link(self.chunk(*chunk)),
+                    "AccessCapabilities": Self::rights(grant),
+                }],
                 "Links": match self.variant {
                     Variant::Seagate => json!({"TargetEndpoints": [host]}),
                     _ => json!({"InitiatorEndpoints": [host], "TargetEndpoints": [card]}),
