@@ -191,6 +191,12 @@ impl Board {
         self.state().pending.clone()
     }
 
+    /// For hardware that can call off an order that it has not finished.
+    pub fn cancel(&self, order: &Order) {
+        self.state().pending.retain(|it| it != order);
+        self.0.1.notify_all();
+    }
+
     pub fn is_busy(&self) -> bool {
         !self.state().pending.is_empty()
     }
