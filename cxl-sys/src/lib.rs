@@ -109,11 +109,11 @@ pub fn assumptions() -> Vec<(String, u64)> {
         ("out.size", offset_of!(SendCommand, output.size)),
         ("out.payload", offset_of!(SendCommand, output.address)),
     ];
+    #[allow(clippy::unnecessary_cast, reason = "the type of a request differs among C libraries")]
     let values = [
         ("AF_MCTP", AF_MCTP.into()),
         ("MCTP_TAG_OWNER", TAG_OWNER.into()),
         ("CXL_MEM_COMMAND_ID_RAW", RAW_COMMAND.into()),
-        // C libraries differ on whether this type is signed.
         ("CXL_MEM_SEND_COMMAND", SEND_COMMAND as u64 & u64::from(u32::MAX)),
         ("sizeof(struct sockaddr_mctp)", size_of::<MctpAddress>() as u64),
         ("sizeof(struct cxl_send_command)", size_of::<SendCommand>() as u64),
