@@ -73,6 +73,11 @@ pub fn read<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DocumentError> {
     })
 }
 
+/// Reads JSON that a program wrote, of any size, though an editor may have saved it since.
+pub fn read_json<T: DeserializeOwned>(bytes: &[u8]) -> serde_json::Result<T> {
+    serde_json::from_str(&encoding_rs::UTF_8.decode(bytes).0)
+}
+
 /// What a web page or a chat leaves in a line, which the parser's complaint would not reveal.
 fn pasting_hint(line: &str) -> &'static str {
     match line.trim_start() {

@@ -82,7 +82,7 @@ pub struct Inventory {
 pub struct Capabilities {
     /// Bindings can change under a running host. If not, its hosts change only while they are off.
     pub hot_plug: bool,
-    /// It reads serial numbers. If not, a device is known by its slot until a host has read one.
+    /// It reads serial numbers. A device without one is known by its slot until a host has read one.
     pub serials: bool,
     /// It lends CXL memory.
     pub memory: bool,
@@ -132,6 +132,10 @@ pub struct Adapter {
     /// Whether the fabric's agent can switch the host off and on.
     #[serde(default)]
     pub has_bmc: bool,
+    /// The fabric does not say under which of the host's ports a device lands. The host works that
+    /// out, so it needs the gate, and devices of one model reach it one at a time.
+    #[serde(default)]
+    pub hides_slots: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -253,6 +257,16 @@ impl Inventory {
         self.chassis
             .iter()
             .flat_map(|chassis| chassis.slots.iter().map(|slot| (&chassis.name, slot)))
+    }
+
+    /// Drops whatever it offers beyond what its driver has declared.
+    pub fn keep_to_capabilities(&mut self) {
+        let Capabilities { memory, sharing, .. } = self.capabilities;
+        let slots = self.chassis.iter_mut().flat_map(|chassis| &mut chassis.slots);
+        for endpoint in slots.flat_map(|slot| &mut slot.endpoints) {
+            endpoint.memory.take_if(|_| !memory);
+            endpoint.memory.iter_mut().filter(|_| !sharing).for_each(|it| it.max_sharers = 1);
+        }
     }
 
     /// The planner takes it that any adapter of a fabric can reach any of its slots.

@@ -10,6 +10,8 @@ pub const DOCUMENT_DEPTH: usize = 16;
 pub const DOCUMENT_NODES: usize = 100_000;
 /// One message between the director and an agent.
 pub const AGENT_MESSAGE_BYTES: usize = 8 << 20;
+/// A probe's recording.
+pub const RECORDING_BYTES: usize = 64 << 20;
 
 pub const NAME_BYTES: usize = 128;
 /// A model, serial, UUID, reason or label value.

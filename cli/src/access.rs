@@ -81,7 +81,7 @@ pub(crate) async fn enrol(
     let json = cx.client.request(Method::POST, &["enrolments"]).json(&body).send().await?.json;
     cx.out.show(&json, |it: Enrolment| {
         let more = match kind {
-            AgentKind::Fabric => "\n# The driver's section, `qemu`, must be added here; docs/running.md describes it.",
+            AgentKind::Fabric => "\n# Add the driver's section and the cabling, which `laneyard fabric-agent probe` drafts.",
             AgentKind::Host => "",
         };
         format!(

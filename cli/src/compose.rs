@@ -12,7 +12,7 @@ use laneyard_client::{Error, Method, Reply, Request};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use crate::args::{Amount, Amounts, Apply, Compose, How, Resize};
+use crate::args::{Amount, Amounts, Apply, Changing, Compose, How, Resize};
 use crate::compositions::{dry_run, summary};
 use crate::output::{confirm, decode, note};
 use crate::{Context, memory, progress};
@@ -20,6 +20,12 @@ use crate::{Context, memory, progress};
 impl Amounts {
     fn by_kind(&self) -> [(&'static str, &[Amount]); 4] {
         [("gpu", &self.gpu), ("nvme", &self.nvme), ("nic", &self.nic), ("fpga", &self.fpga)]
+    }
+}
+
+impl Changing {
+    fn allowing<'a>(&self, request: Request<'a>) -> Request<'a> {
+        request.flag("allow_restart", self.allow_restart)
     }
 }
 
@@ -67,7 +73,7 @@ pub(crate) async fn compose(cx: &Context, request: Compose) -> Result<()> {
         "lease": request.lease,
     });
     let put = put(cx, request.name.as_str()).query("resize", [false]).json(&spec);
-    change(cx, put, &request.how).await.map_err(without_line)
+    change(cx, request.changing.allowing(put), &request.changing.how).await.map_err(without_line)
 }
 
 /// The line is of a request that we wrote, which the user has never seen.
@@ -82,7 +88,7 @@ pub(crate) fn without_line(mut error: anyhow::Error) -> anyhow::Error {
 
 pub(crate) async fn apply(
     cx: &Context,
-    Apply { file, allow_erase, allow_restart, how }: Apply,
+    Apply { file, allow_erase, changing }: Apply,
 ) -> Result<()> {
     #[derive(Deserialize)]
     struct Named {
@@ -112,18 +118,16 @@ pub(crate) async fn apply(
             _ => refused(Code::InvalidRequest.because("the key `name` is missing")),
         });
     };
-    let put = put(cx, name.as_str())
-        .flag("allow_erase", allow_erase)
-        .flag("allow_restart", allow_restart);
-    change(cx, put.document(bytes), &how).await.map_err(in_file)
+    let put = changing.allowing(put(cx, name.as_str())).flag("allow_erase", allow_erase);
+    change(cx, put.document(bytes), &changing.how).await.map_err(in_file)
 }
 
 pub(crate) async fn resize(
     cx: &Context,
-    Resize { name, amounts, remove, unmount, detach, allow_erase, how }: Resize,
+    Resize { name, amounts, remove, unmount, detach, allow_erase, changing }: Resize,
 ) -> Result<()> {
     if !remove.is_empty() {
-        return transfer(cx, &name, "remove", &remove, allow_erase, &how).await;
+        return transfer(cx, &name, "remove", &remove, allow_erase, &changing).await;
     }
     let Composition { mut spec, etag, .. } = get(cx, &name).await?;
     let mut devices: Vec<Value> = decode(&spec["devices"])?;
@@ -155,7 +159,7 @@ pub(crate) async fn resize(
         amounts.storage.into_iter().map(|new| amend(take(point(&new)), new)).collect();
     spec["storage"] = [storage, changed].concat().into();
     let put = put(cx, name.as_str()).if_match(&etag).flag("allow_erase", allow_erase);
-    change(cx, put.json(&spec), &how).await.map_err(without_line)
+    change(cx, changing.allowing(put).json(&spec), &changing.how).await.map_err(without_line)
 }
 
 fn point(entry: &Value) -> Option<MountPoint> {
@@ -187,10 +191,10 @@ pub(crate) async fn transfer(
     verb: &str,
     ids: &[String],
     allow_erase: bool,
-    how: &How,
+    changing @ Changing { how, .. }: &Changing,
 ) -> Result<()> {
     let post = cx.client.request(Method::POST, &["compositions", name.as_str(), verb]);
-    let reply = post
+    let reply = (changing.allowing(post))
         .json(&json!({"ids": ids}))
         .flag("allow_erase", allow_erase)
         .flag("dry_run", how.dry_run)
@@ -275,7 +279,7 @@ pub(crate) async fn decompose(
     name: &CompositionName,
     host: Option<HostName>,
     force: Option<bool>,
-    how: &How,
+    changing @ Changing { how, .. }: &Changing,
 ) -> Result<()> {
     let path = ["compositions", name.as_str()];
     // Deleting what is not there succeeds, but a mistyped name should not look like a release.
@@ -321,7 +325,7 @@ pub(crate) async fn decompose(
         confirm(has_agreed, &risk, name.as_str())?;
     }
     let request = cx.client.request(Method::DELETE, &path).flag("force", force.is_some());
-    let reply = request.flag("dry_run", how.dry_run).send().await?;
+    let reply = changing.allowing(request).flag("dry_run", how.dry_run).send().await?;
     let has_left = |it: &Composition| {
         !it.state.is(CompositionState::Decomposing)
             && !host.as_ref().is_some_and(|host| it.is_on(host))

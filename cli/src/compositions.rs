@@ -163,12 +163,18 @@ pub(crate) fn dry_run(composition: Composition) -> String {
         ]
     });
     let mounts = table(["MOUNT", "HOST", "VOLUME", "FORMAT", "SIZE", "DRIVES", "CHANGE"], mounts);
+    let cold = composition.claims.iter().filter(|it| it.needs_power_off).map(|it| &it.host);
+    let restart = match list(cold.collect::<BTreeSet<_>>()) {
+        none if none.is_empty() => none,
+        hosts => format!("This needs {hosts} to be switched off, which ends every job there."),
+    };
     sections([
         plan,
         memory::of_composition(&composition),
         mounts,
         paths::predictions(&composition, false),
         loss,
+        restart,
         DRY_RUN.to_owned(),
     ])
 }

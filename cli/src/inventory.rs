@@ -10,7 +10,7 @@ use laneyard_client::Request;
 
 use crate::args::DeviceFilter;
 use crate::output::{decode, details, maybe, sections, table, tally};
-use crate::{Context, memory};
+use crate::{Context, memory, telemetry};
 
 const DEVICE_COLUMNS: [&str; 9] =
     ["ID", "MODEL", "STATE", "FREE", "CHASSIS", "SLOT", "HOST", "COMPOSITION", "REASON"];
@@ -70,6 +70,7 @@ pub(crate) async fn device(cx: &Context, request: Request<'_>) -> Result<()> {
     cx.out.show(&request.send().await?.json, |it: Device| {
         let unsaid = |why: &Option<String>| maybe(why.as_ref().filter(|_| *why != it.reason));
         let (quarantine, maintenance) = (unsaid(&it.quarantine), unsaid(&it.maintenance));
+        let [link, errors, firmware, power, heat] = telemetry::cells(it.telemetry.as_ref());
         let facts = details([
             ("Id", it.id.to_string()),
             ("State", it.state.to_string()),
@@ -90,6 +91,11 @@ pub(crate) async fn device(cx: &Context, request: Request<'_>) -> Result<()> {
             ("Place", format!("slot {} of {}, on fabric {}", it.slot, it.chassis, it.fabric)),
             ("Port", it.port.to_string()),
             ("Shares it with", list(it.shares_port_with)),
+            ("Link", link),
+            ("Link errors", errors),
+            ("Firmware", firmware),
+            ("Power", power),
+            ("Temperature", heat),
         ]);
         sections([facts, maybe(it.memory.as_ref().map(memory::of_device)), findings(&it.findings)])
     })
@@ -104,7 +110,11 @@ fn host_agent(host: &Host) -> String {
 }
 
 fn notes(host: &Host) -> String {
-    let roles = [(host.cleaning, "cleaning host"), (host.keep_off, "keep off")];
+    let roles = [
+        (host.cleaning, "cleaning host"),
+        (host.keep_off, "keep off"),
+        (host.restarting, "restarting"),
+    ];
     let roles = roles.into_iter().filter(|(is_so, _)| *is_so).map(|(_, role)| role.to_owned());
     let found = host
         .findings
@@ -209,6 +219,7 @@ pub(crate) async fn host(cx: &Context, name: &HostName) -> Result<()> {
             ("Kernel", maybe(it.kernel)),
             ("Labels", it.labels.to_string()),
             ("Hot-plug", maybe(it.hot_plug.map(yes_or_no))),
+            ("Power", maybe(it.power)),
             ("Gated", maybe(it.gated.map(yes_or_no))),
             ("Device limit", maybe(it.max_devices)),
             ("Devices", list(it.devices)),
@@ -265,6 +276,7 @@ pub(crate) async fn fabric(cx: &Context, name: &FabricName) -> Result<()> {
             ("Agent", agent(&it.agent)),
             ("Adopted", adoption(&it)),
             ("Driver", maybe(it.driver)),
+            ("It can", maybe(it.capabilities.map(telemetry::abilities))),
             ("Switches", list(it.switches.iter().map(|switch| &switch.name))),
         ]);
         let hosts = it
@@ -295,6 +307,7 @@ pub(crate) async fn fabric(cx: &Context, name: &FabricName) -> Result<()> {
             cables,
             chassis,
             table(["CHASSIS", "SLOT", "PORT", "DEVICES"], slots),
+            telemetry::of_fabric(&it.telemetry),
             findings(&it.findings),
         ])
     })

@@ -13,10 +13,12 @@ mod login;
 mod memory;
 mod output;
 mod paths;
+mod probe;
 mod progress;
 mod regions;
 mod rehearse;
 mod services;
+mod telemetry;
 mod upkeep;
 mod volumes;
 
@@ -27,7 +29,7 @@ use clap::{CommandFactory, Parser};
 use laneyard_api::agent::AgentKind;
 use laneyard_client::Client;
 
-use self::args::{Args, ClientCommand, Command, Demo, Devices, Fabrics, Format, Hosts};
+use self::args::{Args, Changing, ClientCommand, Command, Demo, Devices, Fabrics, Format, Hosts};
 use self::output::Output;
 
 /// What every client command has to work with.
@@ -62,7 +64,11 @@ async fn run(Args { command, connection, .. }: Args, out: Output) -> Result<()> 
         Command::Zero { file, bytes } => Ok(laneyard_host_agent::zero(&file, bytes)?),
         Command::Demo(demo) => services::demo(demo, out).await,
         Command::Director(director) => services::director(director, out).await,
-        Command::FabricAgent(file) => services::fabric_agent(file).await,
+        Command::FabricAgent { action: None, file } => services::fabric_agent(file).await,
+        Command::FabricAgent { action: Some(args::FabricAgent::Probe(flags)), file } => {
+            let config = file.config.unwrap_or_else(|| services::usual_path("fabric-agent"));
+            probe::probe(&config, flags, out).await
+        }
         Command::HostAgent(file) => services::host_agent(file).await,
         Command::Login { director } => login::login(director, connection, out).await,
         Command::Logout => login::logout(out),
@@ -100,11 +106,11 @@ async fn ask(command: ClientCommand, cx: &Context) -> Result<()> {
         ClientCommand::Compose(request) => compose::compose(cx, request).await,
         ClientCommand::Apply(request) => compose::apply(cx, request).await,
         ClientCommand::Resize(request) => compose::resize(cx, request).await,
-        ClientCommand::Move { ids, to, how } => {
-            compose::transfer(cx, &to, "move", &ids, false, &how).await
+        ClientCommand::Move { ids, to, changing } => {
+            compose::transfer(cx, &to, "move", &ids, false, &changing).await
         }
-        ClientCommand::Decompose { name, host, force, yes, how } => {
-            compose::decompose(cx, &name, host, force.then_some(yes), &how).await
+        ClientCommand::Decompose { name, host, force, yes, changing } => {
+            compose::decompose(cx, &name, host, force.then_some(yes), &changing).await
         }
         ClientCommand::Wait { name, timeout } => compose::wait(cx, &name, timeout).await,
         ClientCommand::Env { name, host } => job::env(cx, &name, host).await,
@@ -123,7 +129,8 @@ async fn ask(command: ClientCommand, cx: &Context) -> Result<()> {
             Devices::Admit { id, as_is, yes } => upkeep::admit(cx, &id, as_is, yes).await,
             Devices::Erase { ids, yes, how } => upkeep::erase(cx, &ids, yes, &how).await,
             Devices::Adopt { ids, to, how } => {
-                compose::transfer(cx, &to, "adopt", &ids, false, &how).await
+                let changing = Changing { allow_restart: false, how };
+                compose::transfer(cx, &to, "adopt", &ids, false, &changing).await
             }
             Devices::Maintain { id, how } => {
                 inventory::device(cx, upkeep::maintain(cx, &["devices", &id], how)).await

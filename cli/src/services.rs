@@ -29,12 +29,12 @@ fn read<T: DeserializeOwned>(path: &Path) -> Result<T> {
     document::read_from(file).with_context(|| path.display().to_string())
 }
 
-fn usual_path(service: &str) -> PathBuf {
+pub(crate) fn usual_path(service: &str) -> PathBuf {
     format!("/etc/laneyard/{service}.yaml").into()
 }
 
-/// Runs a service until it fails or is told to stop. Any moment is a safe one to stop at.
-async fn serve(log_level: &str, service: impl Future<Output = Result<()>>) -> Result<()> {
+/// Sets the process up for a service. The future ends when that is told to stop.
+fn prepare(log_level: &str) -> Result<impl Future<Output = ()>> {
     let filter = EnvFilter::try_from_env("LANEYARD_LOG").unwrap_or_else(|_| log_level.into());
     (tracing_subscriber::fmt().with_env_filter(filter).with_target(false))
         .with_writer(std::io::stderr)
@@ -46,17 +46,27 @@ async fn serve(log_level: &str, service: impl Future<Output = Result<()>>) -> Re
 
     let (mut interrupt, mut terminate) =
         (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}
+
+/// Runs a service until it fails or is told to stop. Any moment is a safe one to stop at.
+async fn serve(log_level: &str, service: impl Future<Output = Result<()>>) -> Result<()> {
+    let stop = prepare(log_level)?;
     tokio::select! {
         result = service => result,
-        _ = interrupt.recv() => Ok(()),
-        _ = terminate.recv() => Ok(()),
+        () = stop => Ok(()),
     }
 }
 
 pub(crate) async fn fabric_agent(ConfigFile { config }: ConfigFile) -> Result<()> {
     let config: laneyard_fabric_agent::Config =
         read(&config.unwrap_or_else(|| usual_path("fabric-agent")))?;
-    serve("info", async { match config.run().await? {} }).await
+    Ok(config.run_until(prepare("info")?).await?)
 }
 
 pub(crate) async fn host_agent(ConfigFile { config }: ConfigFile) -> Result<()> {

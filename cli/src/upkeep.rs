@@ -199,7 +199,7 @@ pub(crate) async fn reclaim(
         |dry_run| post(cx, &["hosts", name.as_str(), "reclaim"]).flag("dry_run", dry_run).send();
     let preview = ask(true).await?.json;
     let Reclamation { devices, erases, .. } = decode(&preview)?;
-    let erased = if erases.is_empty() { "no drive".to_owned() } else { list(erases) };
+    let erased = if erases.is_empty() { "nothing".to_owned() } else { list(erases) };
     let (memory, devices): (Vec<_>, Vec<_>) =
         devices.into_iter().partition(|it| it.memory.is_some());
     let pieces = memory.iter().flat_map(|it| &it.memory).flat_map(|memory| &memory.pieces);

@@ -1,6 +1,5 @@
 //! The fabric agent's configuration file, and the driver that it chooses.
 
-use std::convert::Infallible;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,15 +7,15 @@ use std::time::Duration;
 use laneyard_agent::{DirectorUrl, Error, Settings, default_state_dir};
 use laneyard_api::agent::{AgentId, EnrolmentToken};
 use laneyard_api::document::{Located, checked, given};
-use laneyard_api::{FabricName, Period, Port};
+use laneyard_api::{FabricName, HostName, Period, Port, Power};
 use serde::{Deserialize, Deserializer};
 
 use crate::cabling::{self, Cabling};
 use crate::managed::Managed;
 use crate::protocol::Protocol;
 use crate::{
-    Command, CommandError, Context, Driver, MemoryCommand, Observation, Tape, cxl, liqid, qemu,
-    redfish, switchtec,
+    Command, CommandError, Context, Driver, MemoryCommand, Observation, PowerCall, Tape, cxl,
+    liqid, qemu, redfish, switchtec,
 };
 
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -88,10 +87,10 @@ impl Fabric {
             "give exactly one driver: `cxl`, `switchtec`, `redfish`, `liqid` or `qemu`".to_owned()
         })?;
         let is_cabled = hosts.len() + devices.len() + chassis.len() + links.len() > 0;
-        if matches!(section, Section::Qemu(_))
-            && (is_cabled || hot_plug.is_some() || timeout.is_some())
-        {
-            return Err("all that the `qemu` driver takes goes inside its own section".to_owned());
+        if matches!(section, Section::Qemu(_)) && (is_cabled || hot_plug.is_some()) {
+            return Err(
+                "the `qemu` driver takes its guests and devices in its own section".to_owned()
+            );
         }
         let patience = timeout.map_or(PATIENCE, |it| it.0);
         if patience.is_zero() || patience > LONGEST_PATIENCE {
@@ -109,13 +108,15 @@ impl Fabric {
     /// Connects to nothing yet.
     pub fn driver(self, context: &Context) -> Result<AnyDriver, String> {
         let (name, protocol): (_, Box<dyn Protocol>) = match self.section {
-            Section::Qemu(config) => return Ok(AnyDriver::Qemu(qemu::Qemu::new(config))),
+            Section::Qemu(config) => {
+                return Ok(AnyDriver::Qemu(qemu::Qemu::new(config, context.patience)));
+            }
             Section::Cxl(config) => ("cxl", config.open(context)?),
             Section::Switchtec(config) => ("switchtec", config.open(context)?),
             Section::Redfish(config) => ("redfish", config.open(context)?),
             Section::Liqid(config) => ("liqid", config.open(context)?),
         };
-        Ok(AnyDriver::Managed(Managed::new(name, protocol, self.cabling, context.patience)))
+        Managed::new(name, protocol, self.cabling, context).map(AnyDriver::Managed)
     }
 }
 
@@ -131,13 +132,21 @@ impl Config {
         })
     }
 
-    pub async fn run(self) -> Result<Infallible, Error> {
+    /// Any moment is safe to die at, but after `stop` it leaves no session or edit open behind it.
+    pub async fn run_until(self, stop: impl Future<Output = ()>) -> Result<(), Error> {
         let Self { name, director, token, state_dir, fabric } = self;
         let state_dir = state_dir.unwrap_or_else(|| default_state_dir(&format!("fabric-{name}")));
         let context = fabric.context(Arc::default(), Some(state_dir.clone()));
-        let driver = fabric.driver(&context).map_err(Error::Driver)?;
+        let driver = Arc::new(fabric.driver(&context).map_err(Error::Driver)?);
         let settings = Settings { id: AgentId::Fabric(name), director, token, state_dir };
-        crate::run(&settings, driver).await
+        let result = tokio::select! {
+            Err(error) = crate::run(&settings, Arc::clone(&driver)) => Err(error),
+            () = stop => Ok(()),
+        };
+        if let AnyDriver::Managed(driver) = &*driver {
+            driver.close().await;
+        }
+        result
     }
 }
 
@@ -187,5 +196,9 @@ impl Driver for AnyDriver {
 
     async fn settle_memory(&self, command: &MemoryCommand) -> Result<(), CommandError> {
         either!(self, it => it.settle_memory(command))
+    }
+
+    async fn power(&self, host: &HostName, call: PowerCall) -> Result<Power, String> {
+        either!(self, it => it.power(host, call))
     }
 }

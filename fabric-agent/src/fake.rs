@@ -81,6 +81,8 @@ pub struct State {
     pub cards: BTreeMap<u8, Card>,
     pub grants: Vec<Grant>,
     pub sanitized: Vec<(u8, Span)>,
+    /// The orders that it has carried out.
+    pub done: Vec<Order>,
     /// Every request that was not a mere reading, whatever came of it.
     pub writes: Vec<String>,
     trick: Option<Trick>,
@@ -136,8 +138,11 @@ impl State {
     }
 
     fn carry_out(&mut self, order: Order) {
+        if self.obstacle(&order).is_some() {
+            return;
+        }
+        self.done.push(order.clone());
         match order {
-            _ if self.obstacle(&order).is_some() => {}
             Order::Give(grant) => self.grants.push(grant),
             Order::Take(grant) => self.grants.retain(|it| *it != grant),
             Order::Sanitize(card, span) => self.sanitized.push((card, span)),

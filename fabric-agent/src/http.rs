@@ -140,6 +140,9 @@ impl Server {
         context: &Context,
     ) -> Result<Self, String> {
         let certificate = certificate.filter(|_| !context.tape.is_replaying());
+        if certificate.is_some_and(|it| ["false", "none", "insecure"].contains(&it)) {
+            return Err("a certificate is always checked; give its fingerprint".to_owned());
+        }
         let trust = match certificate.map(Trust::from_setting).transpose() {
             Ok(Some(Trust::Pinned(fingerprint))) => Trust::Certificate(fingerprint),
             Ok(None) if origin.0.scheme() == "http" => Trust::Authorities(Vec::new()),

@@ -8,6 +8,7 @@ pub mod fake;
 mod http;
 pub mod liqid;
 mod managed;
+pub mod probe;
 mod protocol;
 pub mod qemu;
 pub mod redfish;
@@ -18,10 +19,12 @@ use std::convert::Infallible;
 use std::sync::Arc;
 
 use laneyard_agent::{Agent, Error, Settings, Status};
-use laneyard_api::Port;
 use laneyard_api::agent::{AgentMessage, DirectorMessage};
+use laneyard_api::{HostName, Port, Power};
 use laneyard_core::agent::fabric::{Action, Input, Ledger, Machine};
-pub use laneyard_core::agent::fabric::{Command, CommandError, MemoryCommand, Observation};
+pub use laneyard_core::agent::fabric::{
+    Command, CommandError, MemoryCommand, Observation, PowerCall,
+};
 use tokio::task::JoinSet;
 
 pub use self::config::{AnyDriver, Config, Fabric};
@@ -58,16 +61,27 @@ pub trait Driver: Send + Sync + 'static {
         &self,
         command: &MemoryCommand,
     ) -> impl Future<Output = Result<(), CommandError>> + Send;
+
+    /// Calls the BMC of a host whose adapter says that it has one. Only a reading's result is taken
+    /// as the host's state.
+    fn power(
+        &self,
+        host: &HostName,
+        _: PowerCall,
+    ) -> impl Future<Output = Result<Power, String>> + Send {
+        std::future::ready(Err(format!("this driver cannot reach the BMC of {host}")))
+    }
 }
 
 /// Returns only if the agent cannot enrol or cannot keep its ledger.
-pub async fn run(settings: &Settings, driver: impl Driver) -> Result<Infallible, Error> {
+pub async fn run(settings: &Settings, driver: Arc<impl Driver>) -> Result<Infallible, Error> {
     // The journal outlives a new enrolment, because the switch may still be at work on it.
     let forget = |ledger| Ledger { desired: None, ..ledger };
     let (mut agent, ledger) = Agent::start(settings, None, forget).await?;
     let stamp = |ledger: &Ledger| ledger.desired.as_ref().map(|desired| desired.stamp);
     let mut last = ledger.as_ref().and_then(stamp);
-    let (mut machine, driver, mut tasks) = (Machine::new(ledger), Arc::new(driver), JoinSet::new());
+    let (mut machine, mut tasks) = (Machine::new(ledger), JoinSet::new());
+    let mut trouble = None;
     loop {
         for action in machine.actions(agent.now()) {
             let driver = Arc::clone(&driver);
@@ -87,6 +101,15 @@ pub async fn run(settings: &Settings, driver: impl Driver) -> Result<Infallible,
                     tracing::info!("port {port}: finding out what became of `{command}`");
                     tasks
                         .spawn(async move { finished(driver.settle(&port, &command).await, port) });
+                }
+                Action::Power(host, call) => {
+                    if call != PowerCall::Read {
+                        let what = if call == PowerCall::Start { "start" } else { "shut down" };
+                        tracing::info!("asking the BMC of {host} to {what}");
+                    }
+                    tasks.spawn(async move {
+                        Input::Power(host.clone(), driver.power(&host, call).await)
+                    });
                 }
                 Action::IssueMemory(command) => {
                     tracing::info!("{command}");
@@ -119,12 +142,26 @@ pub async fn run(settings: &Settings, driver: impl Driver) -> Result<Infallible,
             Some(first) = tasks.join_next() => {
                 // All that have finished, so that they share one save.
                 for input in std::iter::successors(Some(first), |_| tasks.try_join_next()) {
-                    machine.handle(input?, agent.now());
+                    let input = input?;
+                    if let Input::Observed(reading) = &input {
+                        log_change(&mut trouble, reading.as_ref().err());
+                    }
+                    machine.handle(input, agent.now());
                 }
             }
             () = alarm => {}
         }
     }
+}
+
+/// The switch is read every few seconds, so only a change in how that goes is news.
+fn log_change(known: &mut Option<String>, trouble: Option<&String>) {
+    match trouble {
+        _ if known.as_ref() == trouble => {}
+        Some(why) => tracing::warn!("the switch cannot be read: {why}"),
+        None => tracing::info!("the switch can be read again"),
+    }
+    *known = trouble.cloned();
 }
 
 fn finished(result: Result<(), CommandError>, port: Port) -> Input {

@@ -1,16 +1,18 @@
 //! The care that every real switch gets: one change at a time, nothing sent that a fresh reading
 //! does not call for, nothing believed until it is read back, and a time-out taken as unknown.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use laneyard_api::Port;
 use laneyard_api::agent::Loan;
+use laneyard_api::{HostName, Port, Power};
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 use crate::cabling::Cabling;
 use crate::protocol::{Change, Holder, Protocol, Reading};
-use crate::{Command, CommandError, Driver, MemoryCommand, Observation};
+use crate::redfish::bmc::Bmc;
+use crate::{Command, CommandError, Context, Driver, MemoryCommand, Observation, PowerCall};
 
 /// A reading or a change is many exchanges, and may take this many times as long as one.
 const EXCHANGES: u32 = 6;
@@ -21,6 +23,7 @@ pub struct Managed {
     name: &'static str,
     protocol: Box<dyn Protocol>,
     cabling: Cabling,
+    bmcs: BTreeMap<HostName, Bmc>,
     limit: Duration,
     /// The right to change the switch, with the change that may still be under way.
     doubt: Mutex<Option<Change>>,
@@ -69,9 +72,15 @@ impl Managed {
         name: &'static str,
         protocol: Box<dyn Protocol>,
         cabling: Cabling,
-        patience: Duration,
-    ) -> Self {
-        Self { name, protocol, cabling, limit: patience * EXCHANGES, doubt: Mutex::new(None) }
+        context: &Context,
+    ) -> Result<Self, String> {
+        let bmcs = cabling.hosts.iter().filter_map(|it| {
+            let bmc = Bmc::open(it.bmc.as_ref()?, context);
+            let failed = |why| format!("the BMC of {}: {why}", it.host);
+            Some(bmc.map(|bmc| (it.host.clone(), bmc)).map_err(failed))
+        });
+        let (bmcs, limit) = (bmcs.collect::<Result<_, _>>()?, context.patience * EXCHANGES);
+        Ok(Self { name, protocol, cabling, bmcs, limit, doubt: Mutex::new(None) })
     }
 
     pub(crate) async fn read(&self) -> Result<Reading, String> {
@@ -79,9 +88,30 @@ impl Managed {
         timeout(self.limit, self.protocol.read()).await.unwrap_or_else(|_| Err(late()))
     }
 
+    pub(crate) fn cabling(&self) -> &Cabling {
+        &self.cabling
+    }
+
+    /// How the cabling contradicts a reading, if it does.
+    pub(crate) fn mismatch(&self, reading: Reading) -> Option<String> {
+        let absent = self.cabling.hosts.iter().find(|it| !reading.ports.contains_key(&it.port));
+        let absent = absent.map(|it| {
+            format!(
+                "{} is configured on {}, a port that the switch does not list",
+                it.host, it.port
+            )
+        });
+        let hopeful = self.cabling.hosts.iter().find(|it| !it.memory_slots.is_empty());
+        let hopeful = hopeful.filter(|_| !reading.capabilities.memory);
+        let hopeful =
+            hopeful.map(|it| format!("{} has `memory_slots`, but no memory is on offer", it.host));
+        absent.or(hopeful).or_else(|| self.cabling.observation(self.name, reading).err())
+    }
+
     pub(crate) async fn close(&self) {
         // The switch will drop the session by itself in the end.
-        let _ = timeout(self.limit, self.protocol.close()).await;
+        let bmcs = futures_util::future::join_all(self.bmcs.values().map(Bmc::close));
+        let _ = timeout(self.limit, async { tokio::join!(self.protocol.close(), bmcs) }).await;
     }
 
     async fn conclude(&self, change: &Change) -> Result<(), String> {
@@ -194,5 +224,17 @@ impl Driver for Managed {
 
     async fn settle_memory(&self, command: &MemoryCommand) -> Result<(), CommandError> {
         self.await_end(self.memory_order(command)).await
+    }
+
+    async fn power(&self, host: &HostName, call: PowerCall) -> Result<Power, String> {
+        let bmc = self.bmcs.get(host).ok_or_else(|| format!("{host} has no `bmc` any more"))?;
+        let result = timeout(self.limit, async {
+            if call == PowerCall::Read {
+                return bmc.read().await;
+            }
+            let asked = bmc.switch(call == PowerCall::Start).await;
+            asked.map(|()| Power::Unknown).map_err(|why| why.to_string())
+        });
+        result.await.unwrap_or_else(|_| Err(format!("no answer came in {:?}", self.limit)))
     }
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Answer, Loan, MemoryEntry, MemoryOutcome, Stamp};
-use crate::{DeviceId, Generation, Hop, Port, Telemetry, Uuid};
+use super::{Answer, Loan, MemoryEntry, MemoryOutcome, PowerEntry, PowerOutcome, Stamp};
+use crate::{DeviceId, Generation, Hop, HostName, Port, Telemetry, Uuid};
 
 /// A port that no entry names is left alone, whatever it is bound to.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -16,6 +16,8 @@ pub struct FabricDesired {
     pub entries: Vec<FabricEntry>,
     #[serde(default)]
     pub memory: Vec<MemoryEntry>,
+    #[serde(default)]
+    pub power: Vec<PowerEntry>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,6 +59,8 @@ pub struct FabricReport {
     /// Every piece of memory that is lent, whoever lent it.
     pub loans: Vec<Loan>,
     pub memory: BTreeMap<Uuid, Answer<MemoryOutcome>>,
+    #[serde(default)]
+    pub power: BTreeMap<HostName, Answer<PowerOutcome>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

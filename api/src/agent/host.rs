@@ -83,6 +83,10 @@ pub struct DeviceItem {
     pub uuid: Option<String>,
     /// The physical slot number of the hot-plug port that it is under.
     pub slot: Option<u16>,
+    /// Given while its slot is unknown: it is then the one device with its PCI id that is under a
+    /// gated port other than these.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub besides: Option<Vec<u16>>,
     /// Its place among the devices with this PCI id behind that port.
     pub index: usize,
     /// Whether other entries have devices behind that port. If not, all behind it is this one's.
@@ -164,6 +168,9 @@ pub enum Cleaning {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Attachment {
     pub address: String,
+    /// That of the hot-plug port that it is under.
+    #[serde(default)]
+    pub slot: Option<u16>,
     pub device_path: Option<String>,
     pub serial: Option<String>,
     pub uuid: Option<String>,

@@ -7,6 +7,7 @@ mod fabric;
 mod host;
 mod memory;
 mod mount;
+mod power;
 
 use std::fmt;
 use std::str::FromStr;
@@ -26,10 +27,11 @@ pub use self::memory::{
     Expected, Loan, Mapped, MemoryEntry, MemoryItem, MemoryOutcome, MemoryTask, PieceItem, Sharing,
 };
 pub use self::mount::{Cufile, Format, Measured, MountItem, Mounted, Trial};
+pub use self::power::{PowerEntry, PowerOutcome, PowerWant};
 use crate::machine::Machine;
 use crate::{FabricName, Fingerprint, Generation, HostFacts, HostName, Invalid, Inventory, TermId};
 
-pub const PROTOCOL_VERSION: u32 = 4;
+pub const PROTOCOL_VERSION: u32 = 5;
 pub const HEARTBEAT: Duration = Duration::from_secs(5);
 /// A peer that is silent for this long is gone.
 pub const SILENCE: Duration = Duration::from_secs(30);

@@ -3,6 +3,8 @@
 mod memory;
 mod storage;
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -15,10 +17,10 @@ use crate::agent::AgentKind;
 use crate::document::distinct;
 use crate::limits::DEVICES_PER_HOST;
 use crate::{
-    Adapter, ByteSize, ChassisName, Code, CompositionId, CompositionName, DeviceId, DeviceRef,
-    FabricName, Finding, HostMemory, HostName, HotplugPort, Kind, Labels, Link, Open, PciId,
-    Period, Port, Problem, Reason, RegionName, Spec, Switch, SwitchName, TenantName, TokenName,
-    VolumeName,
+    Adapter, ByteSize, Capabilities, ChassisName, Code, CompositionId, CompositionName, DeviceId,
+    DeviceRef, FabricName, Finding, HostMemory, HostName, HotplugPort, Kind, Labels, Link, Open,
+    PciId, Period, Port, Power, Problem, Reason, RegionName, Spec, Switch, SwitchName, Telemetry,
+    TenantName, TokenName, VolumeName,
 };
 
 /// Part of a list, in a stable order.
@@ -85,6 +87,8 @@ pub struct Device {
     pub maintenance: Option<String>,
     /// Whether it may hold a user's data.
     pub needs_cleaning: bool,
+    /// What its switch says of it and its link, if anything.
+    pub telemetry: Option<Telemetry>,
     pub findings: Vec<Finding>,
 }
 
@@ -135,6 +139,13 @@ pub struct Host {
     pub agentless: bool,
     /// It has been declared off, and must stay off until this is false again.
     pub keep_off: bool,
+    /// Laneyard is switching it off and on through its BMC.
+    #[serde(default)]
+    pub restarting: bool,
+    /// What its BMC says. That is asked only while it holds something and its agent is away, or
+    /// while it is restarting; otherwise this is null.
+    #[schema(value_type = Option<Power>)]
+    pub power: Option<Open<Power>>,
     /// Why it takes no new devices.
     pub maintenance: Option<String>,
     pub findings: Vec<Finding>,
@@ -182,6 +193,11 @@ pub struct Fabric {
     pub frozen: bool,
     pub agent: AgentStatus,
     pub driver: Option<String>,
+    /// Null until its agent has reported.
+    pub capabilities: Option<Capabilities>,
+    /// By the name of a switch or a port. Empty while its agent is away.
+    #[serde(default)]
+    pub telemetry: BTreeMap<String, Telemetry>,
     pub switches: Vec<Switch>,
     pub links: Vec<Link>,
     pub chassis: Vec<FabricChassis>,

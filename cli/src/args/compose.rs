@@ -6,7 +6,7 @@ use clap::{ArgGroup, Args as Flags};
 use laneyard_api::{CompositionName, HostName, MountPoint, RegionName};
 use serde_json::{Map, Value};
 
-use super::{How, memory, storage};
+use super::{Changing, memory, storage};
 
 /// A spec's entry, written like `example`. A first part without a key is the `main` one.
 pub(super) fn keyed(text: &str, main: &str, example: &str) -> Result<Value, String> {
@@ -108,7 +108,7 @@ pub(crate) struct Compose {
     #[arg(long, hide = true)]
     pub(crate) lease: Option<String>,
     #[command(flatten)]
-    pub(crate) how: How,
+    pub(crate) changing: Changing,
 }
 
 pub(super) fn pair(text: &str) -> Result<(String, String), &'static str> {
@@ -124,11 +124,8 @@ pub(crate) struct Apply {
     /// Allow a resize that gives up drives or dax memory, which erases them
     #[arg(long)]
     pub(crate) allow_erase: bool,
-    /// Allow hosts to be restarted (this version restarts none)
-    #[arg(long)]
-    pub(crate) allow_restart: bool,
     #[command(flatten)]
-    pub(crate) how: How,
+    pub(crate) changing: Changing,
 }
 
 #[derive(Flags)]
@@ -150,5 +147,5 @@ pub(crate) struct Resize {
     #[arg(long)]
     pub(crate) allow_erase: bool,
     #[command(flatten)]
-    pub(crate) how: How,
+    pub(crate) changing: Changing,
 }

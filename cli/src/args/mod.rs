@@ -93,7 +93,12 @@ pub(crate) enum Command {
     /// Run the director
     Director(Director),
     /// Run the agent that drives one fabric's switches
-    FabricAgent(ConfigFile),
+    FabricAgent {
+        #[command(subcommand)]
+        action: Option<FabricAgent>,
+        #[command(flatten)]
+        file: ConfigFile,
+    },
     /// Run the agent that readies devices on this host
     HostAgent(ConfigFile),
     /// Keep drivers off this host's pooled devices until they are claimed
@@ -126,7 +131,7 @@ pub(crate) enum ClientCommand {
         #[arg(long, value_name = "NAME")]
         to: CompositionName,
         #[command(flatten)]
-        how: How,
+        changing: Changing,
     },
     /// Take a composition's devices back and erase its drives and memory, or cancel one in flight
     Decompose {
@@ -141,7 +146,7 @@ pub(crate) enum ClientCommand {
         #[arg(short, long)]
         yes: bool,
         #[command(flatten)]
-        how: How,
+        changing: Changing,
     },
     /// Follow a change to a composition until it is done or has failed
     Wait {
@@ -269,8 +274,30 @@ pub(crate) struct Demo {
 #[derive(Flags)]
 pub(crate) struct ConfigFile {
     /// The configuration [default: the YAML file in /etc/laneyard named after this command]
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", global = true)]
     pub(crate) config: Option<PathBuf>,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum FabricAgent {
+    /// Read the fabric once, change nothing, and draft a configuration for it
+    ///
+    /// The configuration needs only the driver's section, and no director. If it has cabling and
+    /// BMCs, they are checked too.
+    Probe(Probe),
+}
+
+#[derive(Flags)]
+pub(crate) struct Probe {
+    /// Save the draft, and do not print it
+    #[arg(long, value_name = "FILE")]
+    pub(crate) draft: Option<PathBuf>,
+    /// Save the exchange, without passwords or keys, to send with a bug report
+    #[arg(long, value_name = "FILE")]
+    pub(crate) record: Option<PathBuf>,
+    /// Read such a recording in place of the fabric
+    #[arg(long, value_name = "FILE", conflicts_with = "record")]
+    pub(crate) replay: Option<PathBuf>,
 }
 
 #[derive(Flags)]
@@ -295,6 +322,17 @@ pub(crate) struct How {
     pub(crate) dry_run: bool,
     #[command(flatten)]
     pub(crate) waiting: Waiting,
+}
+
+/// How to carry out a change to a composition.
+#[derive(Flags)]
+pub(crate) struct Changing {
+    /// Allow a host that cannot hot-plug to be shut down and started through its BMC, which ends
+    /// every job on it
+    #[arg(long)]
+    pub(crate) allow_restart: bool,
+    #[command(flatten)]
+    pub(crate) how: How,
 }
 
 #[derive(Flags)]

@@ -9,7 +9,7 @@ use laneyard_api::{
     Code, DeviceId, DeviceRef, FabricName, Generation, HostName, Hosts, Kind, Problem, Spec, list,
 };
 
-use super::{claims, cleaning, compose, memory, mounts, progress, respec, transfer};
+use super::{claims, cleaning, compose, memory, mounts, power, progress, respec, transfer};
 use crate::model::records::{Allocation, Composition, CompositionKey, Fabric, Goal, Origin, Stage};
 use crate::model::{Model, Subject, Transaction};
 use crate::planner;
@@ -103,6 +103,7 @@ fn reconcile(tx: &mut Transaction, fabric: &FabricName) {
         "the database was restored, and fabric {fabric} had changed since; adopt any foreign \
          devices, or send the request again"
     ));
+    power::forget(tx, fabric);
     let devices: Vec<DeviceId> = tx.devices_in(fabric).map(|device| device.id).collect();
     let owners = devices.iter().filter_map(|id| tx.allocation(*id)?.composition());
     let banks = tx.banks_at(&AgentId::Fabric(fabric.clone()));
@@ -187,6 +188,7 @@ pub(super) fn adopt_devices(
     if let Some(why) = planner::closed_to(tx, &host, &key.tenant) {
         return Err(Code::Conflict.because(why));
     }
+    devices.iter().try_for_each(|id| refuse_if_lost_among_twins(tx, *id, &host))?;
     let composition = existing.unwrap_or_else(|| {
         let hosts = Hosts::Named(vec![host.clone()]);
         let spec = Spec {
@@ -217,6 +219,21 @@ pub(super) fn adopt_devices(
     }
     compose::revise(tx, respec::to_holdings(tx, &tx.compositions[key]));
     Ok(())
+}
+
+fn refuse_if_lost_among_twins(model: &Model, id: DeviceId, host: &HostName) -> Result<(), Problem> {
+    let device = &model.devices[&id];
+    let is_hidden = model.must_find_slots(host, &device.place.fabric);
+    let why = match model.foreign_twin(device, host).or_else(|| model.unfound_twin(device, host)) {
+        _ if !is_hidden => return Ok(()),
+        Some(twin) => format!("{host} could not tell {id} from {twin}"),
+        None if !model.hosts[host].is_gated() => format!("{host} has no gate to find {id} by"),
+        None => return Ok(()),
+    };
+    Err(Code::Conflict.because(format!(
+        "{why}, since this fabric does not say where devices land; detach it with the fabric's own \
+         tool, and compose it again"
+    )))
 }
 
 fn foreign_host(

@@ -116,6 +116,7 @@ pub(super) fn create(
         last_error: None,
         etag: String::new(),
         has_lost_devices: false,
+        may_restart: false,
         created_at: tx.now,
         created_by: tx.actor.clone(),
     }
@@ -245,7 +246,8 @@ pub(super) fn decompose(tx: &mut Transaction, key: &CompositionKey, host: Option
         tx.change_aims(key, |_| Some(Aim::Release));
         memory::release(tx, key, None);
         let (revision, etag) = (composition.revision + 1, etag(tx));
-        return tx.put(Composition { stage: Stage::Decomposing, revision, etag, ..composition });
+        let (stage, may_restart) = (Stage::Decomposing, false);
+        return tx.put(Composition { stage, revision, etag, may_restart, ..composition });
     };
     let mut shapes = [Some(&mut composition.shape), composition.proven.as_mut()];
     if !shapes.iter().flatten().any(|shape| shape.hosts.contains(host)) {
@@ -304,6 +306,7 @@ pub(super) fn revise(tx: &mut Transaction, composition: Composition) {
         state: CompositionState::Composing,
         revision: composition.revision + 1,
         last_error: None,
+        may_restart: false,
         etag: etag(tx),
         ..composition
     });

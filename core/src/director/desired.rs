@@ -1,16 +1,16 @@
 //! What each agent is told. It is made from stored records alone, so one generation always gives
 //! one desired state.
 
-use laneyard_api::HostName;
 use laneyard_api::agent::{
     AgentId, DeviceItem, DirectorMessage, FabricDesired, FabricEntry, FabricWant, HostDesired,
-    HostEntry, HostItem, HostWant, MountItem, Stamp,
+    HostEntry, HostItem, HostWant, MountItem, PowerEntry, PowerWant, Stamp,
 };
 use laneyard_api::rest::Phase;
+use laneyard_api::{FabricName, HostName};
 
 use super::memory::orders;
 use crate::model::Model;
-use crate::model::records::{Bank, Claim, Mount};
+use crate::model::records::{Bank, Claim, Mount, PowerStage};
 
 /// Nothing for an agent that is offline, fenced off or on a frozen fabric. `model` must have been
 /// stored.
@@ -27,6 +27,7 @@ pub fn desired(model: &Model, agent: &AgentId) -> Option<DirectorMessage> {
             adopted: model.fabrics.get(name)?.adopted,
             entries: claims.map(|claim| fabric_entry(model, claim)).collect(),
             memory: orders::for_fabric(model, name),
+            power: power_entries(model, name),
         }),
         AgentId::Host(name) => {
             let devices = claims.filter_map(|claim| host_entry(model, claim));
@@ -90,6 +91,20 @@ fn fabric_entry(model: &Model, claim: &Claim) -> FabricEntry {
     }
 }
 
+fn power_entries(model: &Model, fabric: &FabricName) -> Vec<PowerEntry> {
+    let adapters = model.fabrics[fabric].inventory.iter().flat_map(|inventory| &inventory.adapters);
+    let entries = adapters.filter(|adapter| adapter.has_bmc).filter_map(|adapter| {
+        let job = model.hosts[&adapter.host].power.as_ref().filter(|job| job.fabric == *fabric)?;
+        let want = match job.stage {
+            PowerStage::Watching | PowerStage::Stopped => PowerWant::Watch,
+            PowerStage::Stopping => PowerWant::Off,
+            PowerStage::Starting => PowerWant::On,
+        };
+        Some(PowerEntry { host: adapter.host.clone(), generation: job.generation, want })
+    });
+    entries.collect()
+}
+
 fn host_entry(model: &Model, claim: &Claim) -> Option<HostEntry> {
     let (order, device) = (claim.order?, &model.devices[&claim.device()]);
     Some(HostEntry {
@@ -103,6 +118,7 @@ fn host_entry(model: &Model, claim: &Claim) -> Option<HostEntry> {
             serial: device.serial.clone(),
             uuid: device.uuid.clone(),
             slot: order.slot,
+            besides: (claim.finds_slot && claim.slot.is_none()).then(|| model.slots_besides(claim)),
             shares_port: (model.devices_at(&claim.fabric_port()))
                 .any(|other| other.id != device.id && model.claim(other.id).is_some()),
             index: device.place.index,

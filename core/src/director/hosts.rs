@@ -6,8 +6,8 @@ use laneyard_api::agent::AgentId;
 use laneyard_api::rest::{HostSettings, Phase};
 use laneyard_api::{Code, HostName, Problem, count_of, list};
 
-use super::{claims, compose, memory};
-use crate::model::records::{Aim, Allocation, Bank, Goal, Host};
+use super::{claims, compose, memory, power};
+use crate::model::records::{Aim, Allocation, Bank, Claim, Goal, Host};
 use crate::model::{Subject, Transaction};
 
 pub(super) fn learn_of(tx: &mut Transaction, name: &HostName) {
@@ -20,11 +20,21 @@ pub(super) fn learn_of(tx: &mut Transaction, name: &HostName) {
             agentless,
             keep_off,
             maintenance: None,
+            has_cold_fabric: false,
+            power: None,
         });
     }
 }
 
-fn announce(tx: &mut Transaction, kind: &str, host: &HostName, message: String) {
+/// Follows a change to the inventory of a fabric that it is, or was, cabled to.
+pub(super) fn notice_cabling(tx: &mut Transaction, name: &HostName) {
+    let inventories = tx.adapters(name).into_iter().map(|(it, _)| &tx.fabrics[it].inventory);
+    let has_cold_fabric = inventories.flatten().any(|it| !it.capabilities.hot_plug);
+    tx.put(Host { has_cold_fabric, ..Host::clone(&tx.hosts[name]) });
+    tx.hosts_to_review.insert(name.clone());
+}
+
+pub(super) fn announce(tx: &mut Transaction, kind: &str, host: &HostName, message: String) {
     tx.event(kind, Subject::Agent(&AgentId::Host(host.clone())), message);
 }
 
@@ -79,6 +89,10 @@ pub(super) fn declare_off(
     let host = tx.host(name)?.clone();
     if keep_off {
         refuse_if_alive(tx, name, "it is not off")?;
+        power::check_off(tx, &host, false)?;
+    } else {
+        power::call_off(tx, name);
+        tx.hosts_to_review.insert(name.clone());
     }
     if keep_off != host.keep_off {
         let (kind, what) = if keep_off { ("host.off", "is off") } else { ("host.on", "may be on") };
@@ -95,7 +109,9 @@ pub(super) fn review(tx: &mut Transaction, name: &HostName) {
         let is_bound = |phase| matches!(phase, Phase::Preparing | Phase::Ready);
         // Until the fabric agent has answered, it may still be acting on its leave to bind.
         let claim = tx.claim(id).filter(|claim| tx.fabric_answer(claim).is_some());
-        claim.is_some_and(|claim| claim.host == *name && is_bound(claim.phase))
+        // Its turn cannot come until the host has run again.
+        let is_queued = |it: &Claim| it.phase == Phase::Binding && tx.ahead_of(it).is_some();
+        claim.is_some_and(|it| it.host == *name && (is_bound(it.phase) || is_queued(it)))
     };
     let is_lent = |it: &Bank| matches!(it.phase, Phase::Preparing | Phase::Ready);
     if host.keep_off
@@ -116,13 +132,15 @@ pub(super) fn notice_life(tx: &mut Transaction, name: &HostName) {
     if host.agentless {
         announce(tx, "host.configured", name, format!("{name} runs an agent after all"));
     }
-    tx.put(Host { keep_off: false, agentless: false, ..host });
+    let power = power::after_life(tx, host.power.clone());
+    tx.put(Host { keep_off: false, agentless: false, power, ..host });
 }
 
 /// Takes everything from a dead host. What was moving elsewhere keeps its data.
 pub(super) fn reclaim(tx: &mut Transaction, name: &HostName) -> Result<(), Problem> {
-    tx.host(name)?;
+    let host = tx.host(name)?;
     refuse_if_alive(tx, name, "it is not dead; use `laneyard decompose`, with --force if need be")?;
+    power::check_off(tx, host, true)?;
     let devices: BTreeSet<_> = tx.load_of(name).map(|device| device.id).collect();
     let keys: BTreeSet<_> = (devices.iter())
         .filter_map(|id| {

@@ -13,10 +13,11 @@ use crate::model::{Model, Subject, Transaction};
 pub(super) fn merge(
     tx: &mut Transaction,
     name: &FabricName,
-    inventory: Inventory,
+    mut inventory: Inventory,
 ) -> Result<(), Problem> {
     let invalid = |why| Code::InvalidRequest.because(format!("the inventory is wrong: {why}"));
     inventory.validate().map_err(invalid)?;
+    inventory.keep_to_capabilities();
     let fabric = tx.fabric(name)?;
     if fabric.inventory.as_ref() == Some(&inventory) {
         return Ok(());
@@ -49,10 +50,11 @@ pub(super) fn merge(
             None => welcome(tx, newcomer(tx, place, endpoint), endpoint.is_blank),
         }
     }
-    for adapter in &inventory.adapters {
-        hosts::learn_of(tx, &adapter.host);
-    }
+    let adapters = fabric.inventory.iter().chain([&inventory]).flat_map(|it| &it.adapters);
+    let cabled: BTreeSet<_> = adapters.map(|adapter| adapter.host.clone()).collect();
+    cabled.iter().for_each(|host| hosts::learn_of(tx, host));
     tx.put(Fabric { inventory: Some(inventory), ..fabric });
+    cabled.iter().for_each(|host| hosts::notice_cabling(tx, host));
     Ok(())
 }
 

@@ -16,6 +16,7 @@ mod hosts;
 mod inventory;
 mod memory;
 mod mounts;
+mod power;
 mod progress;
 mod respec;
 mod sessions;
@@ -27,8 +28,8 @@ use jiff::Timestamp;
 use laneyard_api::agent::{AgentId, AgentMessage, Hello};
 use laneyard_api::rest::{HostSettings, Role};
 use laneyard_api::{
-    Code, DeviceRef, FabricName, Fingerprint, HostName, Problem, RegionSpec, Spec, TenantName,
-    TermId, TokenName, VolumeSpec,
+    Code, CompositionId, DeviceRef, FabricName, Fingerprint, HostName, Problem, RegionSpec, Spec,
+    TenantName, TermId, TokenName, VolumeSpec,
 };
 
 pub use self::batch::{Batch, Effect};
@@ -152,6 +153,8 @@ pub enum Action {
         devices: Vec<DeviceRef>,
         allow_erase: bool,
     },
+    /// Follows the request that began the change.
+    AllowRestart(CompositionKey, CompositionId),
     Verify(CompositionKey),
     PutVolume {
         key: VolumeKey,
@@ -260,6 +263,10 @@ fn act(tx: &mut Transaction, action: Action) -> Result<(), Problem> {
             only_if.check(tx, &key)?;
             compose::guarding_data(tx, &key, allow_erase, |tx| transfer::remove(tx, &key, &devices))
         }
+        Action::AllowRestart(key, id) => {
+            power::allow_restart(tx, &key, &id);
+            Ok(())
+        }
         Action::Verify(key) => mounts::verify(tx, &key),
         Action::PutVolume { key, only_if, spec } => {
             only_if.check_volume(tx, &key)?;
@@ -295,6 +302,7 @@ fn settle(tx: &mut Transaction) {
             progress::review(tx, &key);
         } else if let Some(host) = tx.hosts_to_review.pop_first() {
             hosts::review(tx, &host);
+            power::review(tx, &host);
         } else if let Some(device) = tx.waste_to_dispatch.pop_first() {
             cleaning::dispatch(tx, device);
         } else {

@@ -37,7 +37,7 @@ pub(super) fn review(tx: &mut Transaction, key: &CompositionKey) {
             }
         }
         Stage::Releasing if is_at_rest(tx, key) => {
-            composition.stage = Stage::Settled;
+            (composition.stage, composition.may_restart) = (Stage::Settled, false);
             if composition.last_error.is_none() {
                 composition.ready_revision = Some(composition.revision);
             }

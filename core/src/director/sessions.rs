@@ -105,6 +105,9 @@ pub(super) fn receive(
             return Ok(());
         }
         (AgentId::Fabric(_), AgentMessage::FabricReport(report)) => {
+            let watched = report.power.keys().filter(|host| tx.hosts.contains_key(*host));
+            let watched: Vec<_> = watched.cloned().collect();
+            tx.hosts_to_review.extend(watched);
             Report::Fabric(Arc::new(report))
         }
         (AgentId::Host(host), AgentMessage::HostReport(report)) => {

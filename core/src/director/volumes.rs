@@ -155,6 +155,9 @@ fn named(model: &Model, key: &VolumeKey, spec: &VolumeSpec) -> Result<Vec<Device
                 let reason = reason.map(|why| format!(": {why}")).unwrap_or_default();
                 return Err(Code::InsufficientCapacity.because(format!("{it} is {state}{reason}")));
             }
+            if !device.present {
+                return Err(Code::Conflict.because(format!("{it} is no longer in its slot")));
+            }
         }
     }
     Ok(drives.into_iter().collect())

@@ -10,6 +10,7 @@ pub mod records;
 mod standing;
 mod storage;
 mod transaction;
+mod turns;
 
 use std::sync::Arc;
 

@@ -57,7 +57,7 @@ pub(crate) struct Transaction {
     pub(crate) compositions_to_review: BTreeSet<CompositionKey>,
     /// Where a cleaning job may be able to start.
     pub(crate) waste_to_dispatch: BTreeSet<DeviceId>,
-    /// Hosts that may have no more need to stay off.
+    /// Hosts that may need to be switched off, or have no more need to stay so.
     pub(crate) hosts_to_review: BTreeSet<HostName>,
     pub(crate) touched: BTreeSet<DeviceId>,
 }
@@ -220,6 +220,9 @@ impl Transaction {
                 self.notify(AgentId::Fabric(claim.fabric.clone()));
                 self.notify(AgentId::Host(claim.host.clone()));
                 self.hosts_to_review.insert(claim.host.clone());
+                let queued = self.claims_on(&claim.host).filter(|it| it.finds_slot && it.is_parked);
+                let queued: Vec<_> = queued.map(Claim::fabric_port).collect();
+                self.ports_to_advance.extend(queued);
                 self.touch(claim.device());
                 self.revisit_mounts(&claim.host);
             }
@@ -242,6 +245,7 @@ impl Transaction {
             Record::Fabric(fabric) => self.notify(AgentId::Fabric(fabric.name.clone())),
             Record::Agent(agent) => self.notify(agent.id.clone()),
             Record::Host(host) => {
+                host.power.iter().for_each(|job| self.notify(AgentId::Fabric(job.fabric.clone())));
                 self.hosts_to_review.insert(host.name.clone());
                 self.revisit_claims(&AgentId::Host(host.name.clone()));
             }
@@ -251,11 +255,16 @@ impl Transaction {
 
     /// Only its own claims are looked up in an agent's report, so it cannot answer for another's.
     pub(crate) fn revisit_claims(&mut self, agent: &AgentId) {
-        let ports: Vec<_> = self.claims_at(agent).map(Claim::fabric_port).collect();
+        let claims = self.claims_at(agent).map(|it| (it.fabric_port(), it.host.clone()));
+        let (ports, hosts): (Vec<_>, Vec<_>) = claims.unzip();
         self.ports_to_advance.extend(ports);
+        self.hosts_to_review.extend(hosts);
         self.revisit_banks(|model| model.banks_at(agent).collect());
         match agent {
-            AgentId::Host(host) => self.revisit_mounts(host),
+            AgentId::Host(host) => {
+                self.hosts_to_review.insert(host.clone());
+                self.revisit_mounts(host);
+            }
             AgentId::Fabric(fabric) => {
                 let devices: Vec<_> = self.memory_in(fabric).map(|(device, _)| device.id).collect();
                 self.memory_to_tend.extend(devices);

@@ -335,10 +335,20 @@ pub(super) fn check_host(
         Ok(host) => {
             let agent = || model.agent_trouble(&AgentId::Host(name.clone()));
             let stuck = || Some(format!("{name} needs a restart: {}", model.stuck_on(name)?));
+            let blind = || {
+                let mut fabrics = model.adapters(name).into_iter().map(|(fabric, _)| fabric);
+                let fabric =
+                    fabrics.find(|it| model.must_find_slots(name, it) && !host.is_gated())?;
+                Some(format!(
+                    "{name} needs the gate, because fabric {fabric} does not say where devices land; \
+                     see `laneyard hosts check {name}`"
+                ))
+            };
             (host.maintenance.as_ref().map(|why| format!("{name} is in maintenance: {why}")))
                 .or_else(|| closed_to(model, name, tenant))
                 .or_else(|| agent().filter(|_| !host.changes_only_while_off()))
                 .or_else(stuck)
+                .or_else(blind)
         }
     };
     why.map_or(Ok(()), |why| Err(Obstruction::Host { host: name.clone(), why }))

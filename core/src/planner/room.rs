@@ -108,6 +108,9 @@ struct Seating<'a> {
     /// The smallest first.
     ports: Vec<HotplugPort>,
     seated: BTreeMap<&'a Port, Option<u16>>,
+    /// The slots that the host has orders about. It would apply them to a newcomer there, even if
+    /// the switch has since put their own device elsewhere.
+    watched: Vec<u16>,
 }
 
 struct Party<'a> {
@@ -117,11 +120,14 @@ struct Party<'a> {
 
 impl<'a> Seating<'a> {
     fn new(model: &'a Model, fabric: &FabricName, adapter: &'a Adapter, view: View) -> Self {
-        let (host, mut seated) = (&adapter.host, BTreeMap::new());
+        let (host, mut seated, mut watched) = (&adapter.host, BTreeMap::new(), Vec::new());
         if view == View::Now {
             let claims = model.load_of(host).filter_map(|device| model.claim(device.id));
             let claims = claims.filter(|claim| claim.host == *host && claim.fabric == *fabric);
-            seated.extend(claims.filter_map(|claim| Some((&claim.port, Some(claim.slot?)))));
+            for claim in claims {
+                seated.extend(claim.slot.map(|slot| (&claim.port, Some(slot))));
+                watched.extend(claim.order.and_then(|order| order.slot));
+            }
             for (port, binding) in model.fabric_report(fabric).iter().flat_map(|it| &it.bindings) {
                 if let Binding::Bound { upstream, landing } = binding
                     && *upstream == adapter.port
@@ -134,11 +140,11 @@ impl<'a> Seating<'a> {
         ports.sort_by_key(|port| {
             (port.prefetchable_window_bytes, port.window_bytes, port.bus_numbers)
         });
-        Self { host, ports, seated }
+        Self { host, ports, seated, watched }
     }
 
     fn free(&self) -> Vec<&HotplugPort> {
-        let taken: BTreeSet<_> = self.seated.values().flatten().collect();
+        let taken: BTreeSet<_> = self.seated.values().flatten().chain(&self.watched).collect();
         self.ports.iter().filter(|port| !taken.contains(&port.slot)).collect()
     }
 

@@ -6,7 +6,7 @@ use laneyard_api::agent::HostOutcome;
 use laneyard_api::rest::{self, CompositionState, Milestone, Phase};
 use laneyard_api::{Code, CompositionName, DeviceId, Kind, Problem, TenantName};
 
-use super::waiting::{needs_power_off, waiting_for};
+use super::waiting::waiting_for;
 use super::{memory, storage};
 use crate::model::Model;
 use crate::model::records::{Allocation, Claim, Composition, CompositionKey, Goal, Stage};
@@ -125,7 +125,7 @@ fn claim(model: &Model, allocation: &Allocation) -> Option<rest::Claim> {
         reached: reached(model, claim).map(Into::into),
         unconfirmed: claim.phase == Phase::Ready && claim.order.is_none(),
         volume: device.volume.as_ref().map(|volume| volume.name.clone()),
-        needs_power_off: needs_power_off(model, claim),
+        needs_power_off: model.needs_power_off(claim),
         since: claim.since,
         leaving: matches!(allocation.goal, Goal::Retire(_))
             || allocation.goal.host() != Some(&claim.host),

@@ -129,7 +129,10 @@ fn of_setup(model: &Model, host: &Host) -> Vec<Finding> {
     let mut warn = |code: Code, detail: &str, fix: &str| {
         found.push(code.found(Severity::Warning, detail, fix))
     };
-    let off = format!("Switch it off when a claim asks, and run `laneyard hosts off {name}`");
+    let off = match model.bmc_of(name) {
+        Some(_) => "Give --allow-restart with each change".to_owned(),
+        None => format!("Switch it off when a claim asks, and run `laneyard hosts off {name}`"),
+    };
     let Some(facts) = host.facts.as_ref().filter(|_| !host.agentless) else {
         if host.agentless {
             warn(
@@ -142,6 +145,8 @@ fn of_setup(model: &Model, host: &Host) -> Vec<Finding> {
     };
     if !facts.hot_plug {
         warn(Code::NoHotPlug, "it cannot hot-plug, so it changes only while off", &off);
+    } else if host.has_cold_fabric {
+        warn(Code::NoHotPlug, "its fabric cannot hot-plug, so it changes only while off", &off);
     }
     let risk = "so a job can take a device between its release and the unbind, or before its claim is confirmed";
     let install = "Run `laneyard gate install --slot N,N` on the host, and restart it";

@@ -10,9 +10,11 @@ mod waiting;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 
-use laneyard_api::agent::{AgentId, Binding};
+use laneyard_api::agent::{AgentId, Binding, PowerOutcome};
 use laneyard_api::rest::{self, AgentState, AgentStatus};
-use laneyard_api::{ByteSize, DeviceId, FabricName, HostName, Kind, Slot, TenantName, TokenName};
+use laneyard_api::{
+    ByteSize, DeviceId, FabricName, HostName, Kind, Power, Slot, TenantName, TokenName,
+};
 
 pub(crate) use self::composition::erases;
 pub use self::composition::{Outcome, composition, compositions, outcome, outline};
@@ -88,6 +90,8 @@ pub fn device(model: &Model, device: &Device, seen_by: Option<&TenantName>) -> r
         quarantine: device.quarantine.clone(),
         maintenance: model.maintenance(device),
         needs_cleaning: device.dirt.is_some(),
+        telemetry: (model.fabric_report(&device.place.fabric).filter(|_| device.present))
+            .and_then(|report| report.telemetry.get(&device.place.port.to_string()).cloned()),
         findings: findings::of_device(model, device),
     };
     memory::complete(model, device, seen_by, &mut shown);
@@ -157,6 +161,12 @@ pub fn host(model: &Model, host: &Host, tenant: &TenantName) -> rest::Host {
         cleaning: host.cleaning,
         agentless: host.agentless,
         keep_off: host.keep_off,
+        restarting: host.is_restarting(),
+        power: model.power_answer(host).map(|outcome| match outcome {
+            PowerOutcome::On => Power::On.into(),
+            PowerOutcome::Off => Power::Off.into(),
+            PowerOutcome::Unknown(_) => Power::Unknown.into(),
+        }),
         maintenance: host.maintenance.clone(),
         findings: findings::of_host(model, host),
     }
@@ -213,6 +223,9 @@ pub fn fabric(model: &Model, fabric: &Fabric) -> rest::Fabric {
         frozen: fabric.frozen,
         agent: agent_status(model, &AgentId::Fabric(fabric.name.clone())),
         driver: fabric.inventory.is_some().then_some(inventory.driver),
+        capabilities: fabric.inventory.as_ref().map(|it| it.capabilities),
+        telemetry: (model.fabric_report(&fabric.name).map(|it| it.telemetry.clone()))
+            .unwrap_or_default(),
         switches: inventory.switches,
         links: inventory.links,
         chassis: chassis.collect(),

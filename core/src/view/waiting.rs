@@ -1,26 +1,31 @@
 //! What a claim is waiting for, in words.
 
-use laneyard_api::agent::{AgentId, FabricOutcome, HostOutcome, HostWant};
+use laneyard_api::agent::{AgentId, FabricOutcome, HostOutcome, HostWant, PowerOutcome};
 use laneyard_api::rest::Phase;
 
 use crate::model::Model;
 use crate::model::records::Claim;
 
-pub(super) fn needs_power_off(model: &Model, claim: &Claim) -> bool {
-    let host = &model.hosts[&claim.host];
-    let has_done_all_it_can = match model.host_answer(claim) {
-        Some(outcome) => matches!(outcome, HostOutcome::Released(_)),
-        None => model.host_report(&claim.host).is_none(),
-    };
-    match claim.phase {
-        Phase::Binding => claim.is_parked,
-        Phase::Draining | Phase::Cleaning => {
-            host.changes_only_while_off()
-                && !host.keep_off
-                && claim.order.is_some()
-                && has_done_all_it_can
+/// What stands between a host and its being off, for a claim that needs it so.
+fn power_off(model: &Model, claim: &Claim) -> String {
+    let (name, host) = (&claim.host, &model.hosts[&claim.host]);
+    let by_hand = format!("{name} to be switched off, and `laneyard hosts off {name}` to say so");
+    match model.power_answer(host) {
+        Some(PowerOutcome::Unknown(why)) if host.is_restarting() => {
+            format!("{name} to shut down; its BMC says: {why}")
         }
-        _ => false,
+        _ if host.is_restarting() => format!("{name} to shut down"),
+        _ if model.bmc_of(name).is_none() && model.may_restart_for(claim) => {
+            format!("{by_hand}; no BMC is configured for it")
+        }
+        _ if model.bmc_of(name).is_none() => by_hand,
+        _ if !model.may_restart_for(claim) => {
+            format!("{by_hand}; or ask again with --allow-restart")
+        }
+        _ if model.tenants_on(name).len() > 1 => {
+            format!("{by_hand}; it serves another tenant too, so it is not restarted")
+        }
+        _ => format!("{name} to be ready for a restart"),
     }
 }
 
@@ -54,8 +59,22 @@ pub(super) fn waiting_for(model: &Model, claim: &Claim) -> Option<String> {
             _ if model.is_frozen(&claim.fabric) => {
                 format!("fabric {} to be adopted again", claim.fabric)
             }
-            _ if needs_power_off(model, claim) => {
-                format!("{name} to be switched off, and `laneyard hosts off {name}` to say so")
+            _ if model.needs_power_off(claim) => power_off(model, claim),
+            (Phase::Binding, _) if let Some(other) = model.ahead_of(claim) => {
+                match model.claim(other) {
+                    Some(_) => format!("{name} to find {other} first, so as to tell them apart"),
+                    None => {
+                        format!("the foreign {other} to leave {name}, which cannot tell them apart")
+                    }
+                }
+            }
+            (Phase::Preparing, _) if model.hosts[name].is_restarting() => {
+                match model.power_answer(&model.hosts[name]) {
+                    Some(PowerOutcome::Unknown(why)) => {
+                        format!("{name} to start; its BMC says: {why}")
+                    }
+                    _ => format!("{name} to start"),
+                }
             }
             (Phase::Binding, _) => fabric("bind"),
             (Phase::Preparing, _) => host("find"),

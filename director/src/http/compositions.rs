@@ -54,9 +54,9 @@ struct Change {
     /// and nor does a dry run.
     #[param(value_type = Option<bool>)]
     allow_erase: Option<Flag>,
-    /// Accepted; this version restarts no host.
+    /// Let this change shut down and start a host that cannot hot-plug, through its BMC. That ends
+    /// every job on the host. One that serves another tenant too is never restarted.
     #[param(value_type = Option<bool>)]
-    #[expect(dead_code, reason = "a permission that nothing needs yet")]
     allow_restart: Option<Flag>,
 }
 
@@ -89,6 +89,27 @@ impl Change {
     fn may_erase(&self) -> bool {
         is_set(self.allow_erase) || self.is_dry_run()
     }
+}
+
+async fn submit(
+    app: &App,
+    caller: &Caller,
+    key: &CompositionKey,
+    action: Action,
+    change: &Change,
+) -> Reply<Model> {
+    let accepted = app.act(caller, action, change.is_dry_run()).await?;
+    if let Ok(asked) = accepted.composition(key)
+        && is_set(change.allow_restart)
+        && !change.is_dry_run()
+    {
+        let leave = Action::AllowRestart(key.clone(), asked.id.clone());
+        let allowed = app.act(caller, leave, false).await?;
+        if allowed.composition(key).is_ok_and(|it| it.etag == asked.etag) {
+            return Ok(allowed);
+        }
+    }
+    Ok(accepted)
 }
 
 /// List compositions
@@ -261,7 +282,7 @@ async fn carry_out(
     change: &Change,
 ) -> Reply {
     let deadline = deadline(change.wait)?;
-    let accepted = app.act(caller, action, change.is_dry_run()).await?;
+    let accepted = submit(app, caller, key, action, change).await?;
     let asked = accepted.composition(key)?;
     if change.is_dry_run() {
         return Ok(preview(app, &accepted, asked));
@@ -347,7 +368,7 @@ async fn decompose(
         app.warm_up().await;
     }
     let action = Action::Decompose { key: key.clone(), only_if, host: host.clone(), force };
-    let accepted = app.act(caller, action, change.is_dry_run()).await?;
+    let accepted = submit(app, caller, &key, action, &change).await?;
     let Ok(asked) = accepted.composition(&key) else {
         return Ok(StatusCode::NO_CONTENT.into_response());
     };

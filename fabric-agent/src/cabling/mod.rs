@@ -26,7 +26,7 @@ pub(crate) struct Host {
     #[serde(default)]
     slots: BTreeMap<Place, u16>,
     #[serde(default)]
-    memory_slots: BTreeMap<Place, u16>,
+    pub(crate) memory_slots: BTreeMap<Place, u16>,
     pub(crate) bmc: Option<bmc::Config>,
 }
 

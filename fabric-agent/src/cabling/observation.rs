@@ -88,7 +88,7 @@ impl Cabling {
             capabilities,
             switches: reading.switches.keys().map(switch).collect(),
             links: self.links(reading),
-            adapters: adapters.filter_map(Result::transpose).collect::<Result<_, _>>()?,
+            adapters: adapters.collect::<Result<_, _>>()?,
             chassis: chassis.into_values().collect(),
         };
         join_up(&mut inventory);
@@ -104,7 +104,7 @@ impl Cabling {
         listed.unwrap_or_else(|| (crate::name(switch.as_str()), 0, None))
     }
 
-    fn described(&self, port: &Port, mut endpoint: Endpoint) -> Endpoint {
+    pub(crate) fn described(&self, port: &Port, mut endpoint: Endpoint) -> Endpoint {
         (endpoint.serial, endpoint.model) = (tidy(endpoint.serial), tidy(endpoint.model));
         let Some(told) = self.devices.iter().find(|it| it.port == *port) else { return endpoint };
         Endpoint {
@@ -134,15 +134,15 @@ impl Cabling {
     }
 }
 
-/// None while the switch does not list the port, as some do not while its host is off.
-fn adapter(host: &Host, reading: &Reading) -> Result<Option<Adapter>, String> {
+fn adapter(host: &Host, reading: &Reading) -> Result<Adapter, String> {
     let Host { host: name, port, slots, memory_slots, bmc } = host;
     let places = match reading.ports.get(port).map(|it| &it.role) {
-        Some(Role::Host { places }) => places,
+        Some(Role::Host { places }) => &places[..],
         Some(_) => return Err(format!("{name} is configured on {port}, which is no host's port")),
-        None => return Ok(None),
+        // Some switches do not list it while its host is off.
+        None => &[],
     };
-    if places.is_empty() && !slots.is_empty() {
+    if reading.ports.contains_key(port) && places.is_empty() && !slots.is_empty() {
         return Err(format!("this fabric chooses where devices land, so {name} takes no `slots`"));
     }
     let listed = || slots.keys().chain(memory_slots.keys());
@@ -154,14 +154,23 @@ fn adapter(host: &Host, reading: &Reading) -> Result<Option<Adapter>, String> {
     } else {
         slots.len()
     };
-    Ok(Some(Adapter {
+    let binds = reading.ports.values().any(|it| match &it.role {
+        Role::Device { endpoints, .. } => endpoints.iter().any(|it| it.memory.is_none()),
+        _ => false,
+    });
+    Ok(Adapter {
         host: name.clone(),
         port: port.clone(),
-        hotplug_ports: u32::try_from(open).ok().filter(|_| !places.is_empty()),
+        hotplug_ports: match places {
+            _ if !reading.ports.contains_key(port) => Some(0),
+            [] => None,
+            _ => u32::try_from(open).ok(),
+        },
         slots: slots.values().copied().collect(),
         memory_slots: memory_slots.values().copied().collect(),
         has_bmc: bmc.is_some(),
-    }))
+        hides_slots: slots.is_empty() && binds,
+    })
 }
 
 /// One fabric's switches are joined somehow, whether or not anyone says how.

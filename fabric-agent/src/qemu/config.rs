@@ -306,6 +306,7 @@ impl Config {
                 slots: slots.ports,
                 memory_slots: slots.memory_ports,
                 has_bmc: false,
+                hides_slots: false,
             });
         }
         inventory

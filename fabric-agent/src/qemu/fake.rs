@@ -10,6 +10,8 @@ use std::thread;
 
 use serde_json::{Value, json};
 
+use crate::fake::Trick;
+
 /// A point at which a test may hold the fake, by not returning from its hook.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Moment {
@@ -32,6 +34,10 @@ pub struct State {
     pub busy_for: usize,
     /// How many devices have ever been added.
     pub additions: usize,
+    /// How many requests to add or delete one it has had.
+    pub orders: usize,
+    /// `Slow` is for the hook to play.
+    pub trick: Option<Trick>,
     unplugging: BTreeSet<u16>,
     /// QEMU never lets go of an object that has backed CXL memory.
     spent: BTreeSet<String>,
@@ -71,14 +77,27 @@ impl FakeQemu {
         writeln!(client, "{}", json!({"QMP": {"capabilities": []}}))?;
         for line in BufReader::new(client).lines() {
             let request: Value = serde_json::from_str(&line?)?;
-            let reply = match self
-                .execute(request["execute"].as_str().unwrap_or_default(), &request["arguments"])
-            {
+            let command = request["execute"].as_str().unwrap_or_default();
+            let is_order = ["device_add", "device_del"].contains(&command);
+            self.state().orders += usize::from(is_order);
+            let trick = self.state().trick;
+            let result = match trick {
+                Some(Trick::ChangeNothing) if is_order => Ok(json!({})),
+                _ => self.execute(command, &request["arguments"]),
+            };
+            let mut reply = match result {
+                Ok(_) if trick == Some(Trick::Garbage) => json!({"return": 7, "id": request["id"]}),
                 Ok(value) => json!({"return": value, "id": request["id"]}),
                 Err(why) => {
                     json!({"error": {"class": "GenericError", "desc": why}, "id": request["id"]})
                 }
-            };
+            }
+            .to_string();
+            match trick {
+                Some(Trick::LoseReply) if is_order => continue,
+                Some(Trick::Short) => reply.truncate(reply.floor_char_boundary(reply.len() / 2)),
+                _ => {}
+            }
             client
                 .write_all(format!("{}\n{reply}\n", json!({"event": "RTC_CHANGE"})).as_bytes())?;
         }

@@ -9,8 +9,8 @@ use serde_json::json;
 
 use super::bank::{self, Bank};
 use super::config::{Device, Guest};
-use super::qmp::{Qmp, QmpError};
-use super::{Qemu, empty_port};
+use super::qmp::QmpError;
+use super::{Qemu, add, empty_port, is_in};
 use crate::CommandError;
 
 const ACCESS: [(Sharing, &str); 3] =
@@ -53,9 +53,17 @@ impl Qemu {
     pub(super) async fn lend(&self, loan: &Loan) -> Result<(), CommandError> {
         let (device, guest, lock) = self.find(&loan.port, &loan.upstream)?;
         let (bank, file) = self.bank(&loan.port, loan.span)?;
+        let others = self.others_holdings(&loan.port, guest).await?;
+        let mut here = others.iter().filter(|it| it.touches(&loan.port, loan.span));
+        if let Some(rival) = here.find(|it| !loan.can_share_with(it)) {
+            return Err(CommandError::Refused(format!("there is a loan of {rival}")));
+        }
         let mut known = lock.lock().await;
         known.may_have.push(loan.port.clone());
-        let mut qmp = Qmp::connect(&guest.qmp).await?;
+        let (mut qmp, id) = (self.connect(guest).await?, id_of(device, loan));
+        if is_in(&mut qmp, &id, loan.slot).await? {
+            return Ok(());
+        }
         let bus = empty_port(&mut qmp, guest, &guest.memory_ports, loan.slot).await?;
         // Once a device has used a backend, QEMU will neither delete it nor use it again.
         let backend = device.fresh_name();
@@ -69,18 +77,17 @@ impl Qemu {
             "readonly": loan.access == Sharing::ReadOnly,
         });
         qmp.execute("object-add", object).await?;
-        let id = id_of(device, loan);
         let mut arguments =
             json!({"driver": "cxl-type3", "id": id, "bus": bus, "volatile-memdev": backend});
         if let Some(serial) = bank.serial {
             arguments["sn"] = serial.into();
         }
-        let added = qmp.execute("device_add", arguments).await;
+        let added = add(&mut qmp, &id, arguments).await;
         if let Err(QmpError::Refused(_)) = added {
             // The first refusal is the one that matters.
             let _ = qmp.execute("object-del", json!({"id": backend})).await;
         }
-        Ok(added.map(drop)?)
+        Ok(added?)
     }
 
     pub(super) async fn withdraw(&self, loan: &Loan) -> Result<(), CommandError> {

@@ -4,6 +4,8 @@
 
 mod bank;
 mod config;
+#[cfg(test)]
+mod conformance;
 pub mod fake;
 mod loans;
 mod qmp;
@@ -26,8 +28,9 @@ use self::qmp::{Qmp, QmpError};
 use crate::{Command, CommandError, Driver, MemoryCommand, Observation};
 
 const PERIPHERALS: &str = "/machine/peripheral";
-/// The guest must agree to an unplug, and native hot-plug waits 5 s before it does.
-const UNPLUG_TIMEOUT: Duration = Duration::from_secs(30);
+/// An unplug may take this many times as long as a reply: the guest must agree to it, and native
+/// hot-plug waits 5 s before it does.
+const UNPLUG_PATIENCE: u32 = 3;
 /// QEMU lets go of a drive's image shortly after the device has gone.
 const IMAGE_TIMEOUT: Duration = Duration::from_secs(2);
 /// QEMU refuses an unplug while the guest is still powering the slot up.
@@ -38,6 +41,7 @@ pub struct Qemu {
     config: Config,
     /// Each lock is also the right to use that guest's socket.
     guests: Vec<Mutex<Known>>,
+    patience: Duration,
 }
 
 /// What was last seen of a guest.
@@ -79,14 +83,34 @@ impl From<QmpError> for CommandError {
 }
 
 impl Qemu {
-    pub fn new(config: Config) -> Self {
+    pub fn new(config: Config, patience: Duration) -> Self {
         let all = || {
             Mutex::new(Known {
                 may_have: config.devices.iter().map(Device::port).collect(),
                 slots: Slots::default(),
             })
         };
-        Self { guests: config.guests.iter().map(|_| all()).collect(), config }
+        Self { guests: config.guests.iter().map(|_| all()).collect(), config, patience }
+    }
+
+    async fn connect(&self, guest: &Guest) -> Result<Qmp, QmpError> {
+        Qmp::connect(&guest.qmp, self.patience).await
+    }
+
+    /// What other guests have of a device. Only those that may have some are asked.
+    async fn others_holdings(&self, port: &Port, guest: &Guest) -> Result<Vec<Loan>, CommandError> {
+        let mut loans = Vec::new();
+        for (other, known) in self.config.guests.iter().zip(&self.guests) {
+            if other.host == guest.host || !known.lock().await.may_have.contains(port) {
+                continue;
+            }
+            let (found, _) = self.holdings_of(other, known).await;
+            if found.bindings.iter().any(|(bound, _)| bound == port) {
+                return Err(CommandError::Refused(format!("guest {} has it, or may", other.host)));
+            }
+            loans.extend(found.loans);
+        }
+        Ok(loans)
     }
 
     async fn holdings_of(&self, guest: &Guest, known: &Mutex<Known>) -> (Holdings, Slots) {
@@ -107,7 +131,7 @@ impl Qemu {
     }
 
     async fn read(&self, guest: &Guest, slots: &mut Slots) -> Result<Holdings, QmpError> {
-        let mut qmp = Qmp::connect(&guest.qmp).await?;
+        let mut qmp = self.connect(guest).await?;
         *slots = Slots {
             ports: slot_numbers(&mut qmp, &guest.ports).await?,
             memory_ports: slot_numbers(&mut qmp, &guest.memory_ports).await?,
@@ -152,11 +176,14 @@ impl Qemu {
         slot: Option<u16>,
     ) -> Result<(), CommandError> {
         let (device, guest, lock) = self.find(port, upstream)?;
+        self.others_holdings(port, guest).await?;
         let mut known = lock.lock().await;
         known.may_have.push(port.clone());
-        let mut qmp = Qmp::connect(&guest.qmp).await?;
+        let (mut qmp, id) = (self.connect(guest).await?, device.qemu_id());
+        if is_in(&mut qmp, &id, slot).await? {
+            return Ok(());
+        }
         let bus = empty_port(&mut qmp, guest, &guest.ports, slot).await?;
-        let id = device.qemu_id();
         let arguments = match &device.backing {
             Backing::Memory(_) => {
                 return Err(CommandError::Refused("memory is lent, not bound".to_owned()));
@@ -176,11 +203,11 @@ impl Qemu {
                 json!({"driver": "nvme", "id": id, "bus": bus, "drive": node, "serial": serial})
             }
         };
-        let added = qmp.execute("device_add", arguments).await;
+        let added = add(&mut qmp, &id, arguments).await;
         if let Err(QmpError::Refused(_)) = added {
             close_images(&mut qmp, device).await?;
         }
-        Ok(added.map(drop)?)
+        Ok(added?)
     }
 
     /// Takes out whichever device has an id that `is_it`. Safe to repeat. The socket is given up
@@ -193,10 +220,10 @@ impl Qemu {
     ) -> Result<(), CommandError> {
         let (device, guest, lock) = self.find(port, upstream)?;
         let (mut ask_at, mut deadline, mut is_gone) =
-            (Some(Instant::now()), Instant::now() + UNPLUG_TIMEOUT, false);
+            (Some(Instant::now()), Instant::now() + self.patience * UNPLUG_PATIENCE, false);
         let mut look = async || {
             let _socket = lock.lock().await;
-            let mut qmp = Qmp::connect(&guest.qmp).await?;
+            let mut qmp = self.connect(guest).await?;
             let present = qmp.children(PERIPHERALS).await?;
             let Some(id) = present.iter().find(|id| is_it(device, guest, id)) else {
                 return Ok((true, close_images(&mut qmp, device).await?));
@@ -233,12 +260,26 @@ impl Qemu {
     async fn await_addition(&self, port: &Port, upstream: &Port) -> Result<(), CommandError> {
         let (device, guest, lock) = self.find(port, upstream)?;
         let _socket = lock.lock().await;
-        let tidy = async { close_images(&mut Qmp::connect(&guest.qmp).await?, device).await };
+        let tidy = async { close_images(&mut self.connect(guest).await?, device).await };
         match tidy.await {
             Ok(_) | Err(QmpError::Off) => Ok(()),
             Err(why) => Err(CommandError::Unknown(why.to_string())),
         }
     }
+}
+
+/// Whether the guest has this device, in that slot if one is given.
+async fn is_in(qmp: &mut Qmp, id: &str, slot: Option<u16>) -> Result<bool, QmpError> {
+    let is_there = qmp.children(PERIPHERALS).await?.iter().any(|child| child == id);
+    Ok(is_there && (slot.is_none() || landing(qmp, id).await?.slot == slot))
+}
+
+async fn add(qmp: &mut Qmp, id: &str, arguments: serde_json::Value) -> Result<(), QmpError> {
+    qmp.execute("device_add", arguments).await?;
+    let is_there = is_in(qmp, id, None).await?;
+    is_there
+        .then_some(())
+        .ok_or_else(|| QmpError::Refused("success, but it shows no device".into()))
 }
 
 async fn landing(qmp: &mut Qmp, id: &str) -> Result<Landing, QmpError> {

@@ -9,7 +9,6 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 use tokio::time::timeout;
 
-const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
 const LINE_BYTES: u64 = 4 << 20;
 
 #[derive(Debug, thiserror::Error)]
@@ -25,16 +24,17 @@ pub(super) enum QmpError {
 
 pub(super) struct Qmp {
     stream: BufReader<UnixStream>,
+    patience: Duration,
 }
 
 impl Qmp {
     /// QEMU runs commands in order, so once this returns, those of earlier clients have ended.
-    pub(super) async fn connect(socket: &Path) -> Result<Self, QmpError> {
+    pub(super) async fn connect(socket: &Path, patience: Duration) -> Result<Self, QmpError> {
         let stream = UnixStream::connect(socket).await.map_err(|error| match error.kind() {
             io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused => QmpError::Off,
             _ => QmpError::Silent(error),
         })?;
-        let mut qmp = Self { stream: BufReader::new(stream) };
+        let mut qmp = Self { stream: BufReader::new(stream), patience };
         qmp.execute("qmp_capabilities", json!({})).await?;
         Ok(qmp)
     }
@@ -44,7 +44,7 @@ impl Qmp {
         command: &str,
         arguments: Value,
     ) -> Result<Value, QmpError> {
-        let exchange = timeout(REPLY_TIMEOUT, self.exchange(command, arguments));
+        let exchange = timeout(self.patience, self.exchange(command, arguments));
         let mut reply = exchange.await.map_err(io::Error::from)??;
         match reply["error"]["desc"].as_str() {
             Some(why) => Err(QmpError::Refused(why.to_owned())),
@@ -78,8 +78,9 @@ impl Qmp {
         field: &str,
     ) -> Result<Vec<String>, QmpError> {
         let found = self.execute(command, arguments).await?;
-        let found = found.as_array().into_iter().flatten();
-        Ok(found.filter_map(|item| item[field].as_str()).map(str::to_owned).collect())
+        // Taken for an empty list, it would say that every device had gone.
+        let found = found.as_array().ok_or_else(|| io::Error::other("its reply is not a list"))?;
+        Ok(found.iter().filter_map(|item| item[field].as_str()).map(str::to_owned).collect())
     }
 
     pub(super) async fn children(&mut self, path: &str) -> Result<Vec<String>, QmpError> {

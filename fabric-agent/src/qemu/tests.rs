@@ -27,7 +27,7 @@ guests:
   - {{host: b, qmp: {at}/b, ports: [], memory_ports: [p30]}}
 devices: [{{slot: 1, kind: memory, size: 1GiB, serial: 0x00AB}}]"
     );
-    Qemu::new(document::read(text.as_bytes()).unwrap())
+    Qemu::new(document::read(text.as_bytes()).unwrap(), Duration::from_secs(10))
 }
 
 impl Bench {

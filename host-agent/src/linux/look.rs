@@ -1,5 +1,6 @@
 //! Finds an entry's device in the PCI tree, and says how it stands. Nothing here changes anything.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{ErrorKind, Read};
 use std::os::unix::fs::OpenOptionsExt;
@@ -12,6 +13,7 @@ use laneyard_api::agent::{Attachment, DeviceItem, HostEntry, HostWant};
 use laneyard_core::agent::host::{Access, Presence, Sight, User};
 use nix::fcntl::OFlag;
 
+use super::gate;
 use super::processes::{Identity, Processes};
 use super::sysfs::{Function, functions, names, text};
 use super::{Host, lock, network, nvidia, storage};
@@ -34,6 +36,34 @@ impl Device {
     }
 }
 
+/// The slot of the one gated port, other than those `taken`, that has such a device under it.
+fn landing(
+    root: &Path,
+    all: &[Function],
+    item: &DeviceItem,
+    taken: &[u16],
+) -> Result<Option<u16>, String> {
+    let (_, gated) = gate::status(root, all);
+    if gated.is_empty() {
+        return Err("its fabric does not say where devices land, so it needs the gate".to_owned());
+    }
+    let is_pooled = |it: &&Function| gated.iter().any(|port| it.path.starts_with(port));
+    let alike = all.iter().filter(|it| it.pci_id() == Some(item.pci_id)).filter(is_pooled);
+    let slots = alike.filter_map(|device| {
+        // A port's address is lower than those below it, so the nearest comes last.
+        let ports = all.iter().filter(|it| device.is_below(it)).filter_map(Function::hotplug_port);
+        let above: Vec<_> = ports.map(|port| port.slot).collect();
+        above.last().copied().filter(|_| !above.iter().any(|slot| taken.contains(slot)))
+    });
+    match slots.collect::<BTreeSet<_>>() {
+        slots if slots.len() > 1 => Err(format!(
+            "slots {} each have such a device, and the host cannot tell them apart",
+            laneyard_api::list(slots)
+        )),
+        slots => Ok(slots.first().copied()),
+    }
+}
+
 /// The hot-plug port and the device. Only a slot number or a serial will do: any looser match
 /// could be the host's own device.
 pub(super) fn locate(
@@ -41,13 +71,16 @@ pub(super) fn locate(
     item: &DeviceItem,
 ) -> Result<(Option<Function>, Option<Device>), String> {
     let all = functions(root)?;
-    let is_the_port =
-        |it: &&Function| it.hotplug_port().is_some_and(|port| Some(port.slot) == item.slot);
+    let slot = match &item.besides {
+        Some(taken) => landing(root, &all, item, taken)?,
+        None => item.slot,
+    };
+    let is_the_port = |it: &&Function| it.hotplug_port().is_some_and(|it| Some(it.slot) == slot);
     let ports: Vec<_> = all.iter().filter(is_the_port).collect();
     let has_serial =
         |it: &&Function| item.serial.is_some() && it.nvme().and_then(|it| it.serial) == item.serial;
     let mut alike: Vec<_> = all.iter().filter(|it| it.pci_id() == Some(item.pci_id)).collect();
-    let (port, main) = match (&ports[..], item.slot) {
+    let (port, main) = match (&ports[..], slot) {
         ([port], _) => {
             alike.retain(|it| it.is_below(port));
             alike.dedup_by(|a, b| a.is_same_device(b));
@@ -77,7 +110,7 @@ pub(super) fn locate(
 
 impl Host {
     pub(super) fn look(&self, entry: &HostEntry, item: &DeviceItem) -> Result<Sight, String> {
-        let Some(device) = locate(&self.root, item)?.1 else { return Ok(Sight::Absent) };
+        let (port, Some(device)) = locate(&self.root, item)? else { return Ok(Sight::Absent) };
         let (main, arrival) = (&device.main, device.main.arrival());
         let access = self.access(&entry.id, &device);
         let is_leaving = entry.want != HostWant::Use;
@@ -95,6 +128,7 @@ impl Host {
             arrival,
             access,
             attachment: Attachment {
+                slot: port.and_then(|port| port.hotplug_port()).map(|port| port.slot),
                 in_use: users.iter().any(|it| it.service.is_none()),
                 ..self.attachment(main)
             },
@@ -117,6 +151,7 @@ impl Host {
         let node = disk.or_else(|| Some(main.nodes(&self.root).into_iter().next()?.name));
         Attachment {
             address: main.address.to_string(),
+            slot: None,
             device_path: node.map(|node| format!("/dev/{node}")),
             serial: main.nvme().and_then(|nvme| nvme.serial),
             uuid: main.nvidia(&self.root, "GPU UUID"),

@@ -53,6 +53,7 @@ impl Bench {
             serial: (kind == Kind::Nvme).then(|| "S1".into()),
             uuid: None,
             slot: Some(2),
+            besides: None,
             index: 0,
             shares_port: false,
             bars: vec![Bar { size: ByteSize(GIB), prefetchable: true }],
@@ -493,4 +494,26 @@ fn the_gate_is_installed_only_over_empty_ports_and_says_when_it_leaks() {
         root.join("usr/lib/laneyard/gate").exists(),
         "the host's own devices need it until the restart"
     );
+}
+
+#[tokio::test]
+async fn a_device_without_a_slot_is_the_only_one_unaccounted_for_under_the_gate() {
+    let mut bench = Bench::with(GPU, "");
+    bench.kernel.enumerate(1, GPU, &[GIB]).unwrap();
+    (bench.item.slot, bench.item.besides) = (None, Some(Vec::new()));
+    let slot = |bench: &Bench| {
+        let (port, _) = look::locate(&bench.kernel.root, &bench.item)?;
+        Ok::<_, String>(port.and_then(|it| it.hotplug_port()).map(|it| it.slot))
+    };
+    assert!(slot(&bench).unwrap_err().contains("it needs the gate"));
+
+    bench.put("run/laneyard-gate/armed", "");
+    bench.put("run/laneyard-gate/ports", "0000:00:02.0");
+    assert_eq!(slot(&bench), Ok(Some(2)), "the other is the host's own");
+    bench.put("run/laneyard-gate/ports", "0000:00:01.0\n0000:00:02.0");
+    assert!(slot(&bench).unwrap_err().contains("slots 1, 2 each have"));
+    bench.item.besides = Some(vec![1, 2]);
+    assert_eq!(slot(&bench), Ok(None));
+    bench.item.besides = Some(vec![1]);
+    bench.says(HostWant::Use, "slot: Some(2)").await;
 }

@@ -1,6 +1,6 @@
-//! The fake hardware in real time, as a fabric driver and a host back end, and kept on disk.
+//! The fake hardware in real time, kept on disk, and as a host back end.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -8,17 +8,16 @@ use laneyard_agent::{Error, StateDir};
 use laneyard_api::agent::{AgentId, EntryId, HostEntry, HostItem};
 use laneyard_api::{Address, HostFacts, HostName, MountPoint, Port};
 use laneyard_core::agent::host::Setback;
-use laneyard_fabric_agent::{Command, CommandError, Driver, MemoryCommand, Observation};
 use laneyard_host_agent::{Backend, Sight, Signal, Step, StepResult, Survey};
 use serde::{Deserialize, Serialize};
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::sleep;
 
+use super::switch::Pace;
 use crate::hardware::{Card, Condition, Deed, Hardware, Module};
 
 const FILE: &str = "hardware.json";
 const HANG_POLL: Duration = Duration::from_millis(100);
-const SLOW_COMMAND: Duration = Duration::from_secs(5);
-const LATE_COMMAND: Duration = Duration::from_secs(10);
 
 /// What has changed since the rack was built. The rest comes from the rack file, which may grow.
 #[derive(Default, PartialEq, Serialize, Deserialize)]
@@ -30,16 +29,11 @@ struct Saved {
     counter: u64,
 }
 
-#[derive(Default)]
-pub(super) struct Pace {
-    pub(super) is_slow: bool,
-    /// Commands time out, and land afterwards.
-    pub(super) is_late: bool,
-    outstanding: BTreeSet<Port>,
-    unfinished: BTreeSet<MemoryCommand>,
-}
+/// A BMC switches its host on or off, and is told when that is done. The host's agent goes with it.
+pub(super) type Press = (HostName, bool, oneshot::Sender<()>);
 
 pub(super) struct Rig {
+    pub(super) presses: mpsc::Sender<Press>,
     hardware: Mutex<Hardware>,
     /// Of the PCIe fabric, and of the CXL one.
     paces: [Mutex<Pace>; 2],
@@ -56,6 +50,7 @@ impl Rig {
         cxl_agent: Option<AgentId>,
         state: StateDir,
         instant: bool,
+        presses: mpsc::Sender<Press>,
     ) -> Result<Self, Error> {
         let (mut hardware, saved) =
             (pristine.clone(), state.read::<Saved>(FILE)?.unwrap_or_default());
@@ -76,6 +71,7 @@ impl Rig {
             *hardware.cxl.module(port) = module.clone();
         }
         Ok(Self {
+            presses,
             hardware: hardware.into(),
             paces: Default::default(),
             cxl_agent,
@@ -103,7 +99,7 @@ impl Rig {
     }
 
     /// Between `millis` and twice that, so that devices do not move in lock step.
-    async fn take_time(&self, millis: u64, spread: u32) {
+    pub(super) async fn take_time(&self, millis: u64, spread: u32) {
         if !self.instant && millis > 0 {
             sleep(Duration::from_millis(millis + millis * u64::from(spread * 7 % 16) / 16)).await;
         }
@@ -137,81 +133,6 @@ impl Rig {
             *saved = now;
         }
         Ok(())
-    }
-
-    async fn carry_out(&self, port: &Port, command: &Command) -> Result<(), CommandError> {
-        let result = {
-            let mut hardware = self.hardware();
-            hardware.carry_out(port, command).map(|()| hardware.enumerate(port))
-        };
-        self.save().await.map_err(|error| CommandError::Unknown(error.to_string()))?;
-        result.map_err(CommandError::Refused)
-    }
-
-    async fn carry_out_memory(&self, command: &MemoryCommand) -> Result<(), CommandError> {
-        let result = self.hardware().carry_out_memory(command);
-        self.save().await.map_err(|error| CommandError::Unknown(error.to_string()))?;
-        result.map_err(CommandError::Refused)
-    }
-}
-
-/// A rack's PCIe switch or, with `true`, its CXL switch.
-pub(super) struct Switch(pub(super) Arc<Rig>, pub(super) bool);
-
-impl Driver for Switch {
-    async fn observe(&self) -> Result<Observation, String> {
-        if self.1 { self.0.hardware().cxl.observe() } else { self.0.hardware().observe() }
-    }
-
-    async fn issue_memory(&self, command: &MemoryCommand) -> Result<(), CommandError> {
-        let millis = if matches!(command, MemoryCommand::Sanitize(..)) { 600 } else { 200 };
-        self.0.take_time(millis, command.chunks().0.number).await;
-        if self.0.pace(true).is_slow {
-            sleep(SLOW_COMMAND).await;
-        }
-        if !self.0.pace(true).is_late {
-            return self.0.carry_out_memory(command).await;
-        }
-        let (rig, command) = (Arc::clone(&self.0), command.clone());
-        rig.pace(true).unfinished.insert(command.clone());
-        tokio::spawn(async move {
-            sleep(LATE_COMMAND).await;
-            let _ = rig.carry_out_memory(&command).await;
-            rig.pace(true).unfinished.remove(&command);
-        });
-        Err(CommandError::Unknown("the command timed out (a simulated fault)".to_owned()))
-    }
-
-    async fn settle_memory(&self, command: &MemoryCommand) -> Result<(), CommandError> {
-        if self.0.pace(true).unfinished.contains(command) {
-            return Err(CommandError::Unknown("it is still at work on a command".to_owned()));
-        }
-        self.0.save().await.map_err(|error| CommandError::Unknown(error.to_string()))
-    }
-
-    async fn issue(&self, port: &Port, command: &Command) -> Result<(), CommandError> {
-        self.0.take_time(300, port.number).await;
-        if self.0.pace(false).is_slow {
-            sleep(SLOW_COMMAND).await;
-        }
-        if !self.0.pace(false).is_late {
-            return self.0.carry_out(port, command).await;
-        }
-        let (rig, port, command) = (Arc::clone(&self.0), port.clone(), command.clone());
-        rig.pace(false).outstanding.insert(port.clone());
-        tokio::spawn(async move {
-            sleep(LATE_COMMAND).await;
-            let _ = rig.carry_out(&port, &command).await;
-            rig.pace(false).outstanding.remove(&port);
-        });
-        Err(CommandError::Unknown("the command timed out (a simulated fault)".to_owned()))
-    }
-
-    async fn settle(&self, port: &Port, _: &Command) -> Result<(), CommandError> {
-        if self.0.pace(false).outstanding.contains(port) {
-            return Err(CommandError::Unknown("it is still at work on a command".to_owned()));
-        }
-        self.0.save().await.map_err(|error| CommandError::Unknown(error.to_string()))
     }
 }
 

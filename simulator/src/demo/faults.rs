@@ -6,6 +6,7 @@ use laneyard_api::agent::{AgentId, Loan, Sharing};
 use laneyard_api::rest::{Device, PieceState};
 use laneyard_api::{Code, HostName, Partitioning, Problem, Span, did_you_mean};
 use laneyard_director::Rehearsal;
+use laneyard_fabric_agent::fake::Trick;
 
 use super::backends::Rig;
 use super::{BACKUP, Demo, Error};
@@ -38,7 +39,7 @@ enum Kind {
     Silence,
     Restart,
     Slow,
-    Late,
+    Trick(Trick),
     PowerCut,
     Crash,
     Backup,
@@ -85,7 +86,20 @@ pub const FAULTS: &[Fault] = &[
     fault("silence", "HOST|FABRIC", Kind::Silence, "its agent is cut off, and all else runs on"),
     fault("restart", "HOST|FABRIC", Kind::Restart, "its agent crashes, and starts again"),
     fault("slow", "FABRIC", Kind::Slow, "each command takes 5 s more"),
-    fault("late", "FABRIC", Kind::Late, "each command times out, and lands 10 s later"),
+    fault(
+        "late",
+        "FABRIC",
+        Kind::Trick(Trick::Slow),
+        "each command times out, and lands 10 s later",
+    ),
+    fault("mute", "FABRIC", Kind::Trick(Trick::LoseReply), "each command works, and gets no reply"),
+    fault(
+        "deaf",
+        "FABRIC",
+        Kind::Trick(Trick::ChangeNothing),
+        "each command succeeds, and does nothing",
+    ),
+    fault("garble", "FABRIC", Kind::Trick(Trick::Garbage), "its replies make no sense"),
     fault(
         "power-cut",
         "FABRIC",
@@ -309,7 +323,9 @@ impl Demo {
         let is_cxl = rig.cxl_agent.as_ref() == Some(&id);
         match (fault.kind, &id) {
             (Kind::Slow, _) => rig.pace(is_cxl).is_slow = is_on,
-            (Kind::Late, _) => rig.pace(is_cxl).is_late = is_on,
+            (Kind::Trick(trick), _) => {
+                _ = rig.pace(is_cxl).trick.send_replace(is_on.then_some(trick))
+            }
             (Kind::PowerCut, _) if is_cxl => rig.hardware().set_cxl_dark(is_on),
             (Kind::PowerCut, _) => rig.hardware().set_dark(is_on),
             (Kind::Exporter, AgentId::Host(host)) => {

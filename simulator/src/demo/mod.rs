@@ -3,6 +3,7 @@
 
 mod backends;
 mod faults;
+mod switch;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
@@ -21,8 +22,9 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tracing::Instrument;
 
-use self::backends::{Host, Rig, Switch};
+use self::backends::{Host, Press, Rig};
 pub use self::faults::FAULTS;
+use self::switch::Switch;
 use crate::rack::{Layout, Rack};
 
 const BACKUP: &str = "backup.db";
@@ -74,6 +76,7 @@ pub struct Demo {
     rigs: BTreeMap<AgentId, Arc<Rig>>,
     failures: Channel<laneyard_agent::Error>,
     rehearsals: Channel<Rehearsal>,
+    presses: Channel<Press>,
     client: Client,
     agents_url: DirectorUrl,
     state: StateDir,
@@ -151,6 +154,7 @@ impl Demo {
             rigs: BTreeMap::new(),
             failures: mpsc::channel(1),
             rehearsals: mpsc::channel(16),
+            presses: mpsc::channel(16),
             url,
             token,
             state,
@@ -183,7 +187,8 @@ impl Demo {
         let cxl_agent = fabrics.clone().nth(1);
         let all: Vec<_> = fabrics.chain(layout.hosts.keys().cloned().map(AgentId::Host)).collect();
         let state = StateDir::open(&self.state.path().join("hardware").join(all[0].name()))?;
-        let rig = Arc::new(Rig::new(layout.build(), cxl_agent, state, instant)?);
+        let rig =
+            Arc::new(Rig::new(layout.build(), cxl_agent, state, instant, self.presses.0.clone())?);
         for id in &all {
             self.rigs.insert(id.clone(), Arc::clone(&rig));
             self.start_agent(id).await?;
@@ -208,7 +213,7 @@ impl Demo {
             let Err(error) = match settings.id.clone() {
                 AgentId::Fabric(_) => {
                     let is_cxl = rig.cxl_agent.as_ref() == Some(&settings.id);
-                    laneyard_fabric_agent::run(&settings, Switch(rig, is_cxl)).await
+                    laneyard_fabric_agent::run(&settings, Arc::new(Switch(rig, is_cxl))).await
                 }
                 AgentId::Host(name) => {
                     laneyard_host_agent::run(
@@ -232,6 +237,20 @@ impl Demo {
         if let Some(mut task) = self.agents.remove(id) {
             task.shutdown().await;
         }
+    }
+
+    async fn press(&mut self, (host, is_on, done): Press) -> Result<(), Error> {
+        let id = AgentId::Host(host.clone());
+        let rig = Arc::clone(&self.rigs[&id]);
+        if rig.hardware().servers[&host].condition.is_on != is_on {
+            self.stop_agent(&id).await;
+            rig.hardware().set_power(&host, is_on);
+            rig.save().await?;
+            self.start_agent(&id).await?;
+        }
+        // Its fabric's agent may have been restarted since it asked.
+        let _ = done.send(());
+        Ok(())
     }
 
     async fn settings(&self, id: &AgentId) -> Result<Settings, Error> {
@@ -312,12 +331,13 @@ impl Demo {
     /// Injects the faults that are asked for. Resolves only if some part can go on no longer.
     pub async fn run(&mut self) -> Error {
         loop {
-            let rehearsal = tokio::select! {
+            let result = tokio::select! {
                 error = failure_of(&mut self.director) => return error,
                 Some(error) = self.failures.1.recv() => return error.into(),
-                Some(rehearsal) = self.rehearsals.1.recv() => rehearsal,
+                Some(rehearsal) = self.rehearsals.1.recv() => self.rehearse(rehearsal).await,
+                Some(press) = self.presses.1.recv() => self.press(press).await,
             };
-            if let Err(error) = self.rehearse(rehearsal).await {
+            if let Err(error) = result {
                 return error;
             }
         }

@@ -106,8 +106,24 @@ impl Hardware {
 
     /// The card under an entry's hot-plug port, which need not be the one that the entry means.
     pub fn card_under(&self, host: &HostName, item: &DeviceItem) -> Option<Port> {
-        let is_there = |port: &Port| self.cards[port].bound.as_ref().map(|it| it.slot) == item.slot;
-        self.ports_of(host).into_iter().find(is_there)
+        let mut found = self.cards_under(host, item).into_iter();
+        found.next().filter(|_| found.next().is_none())
+    }
+
+    /// Several, if the entry does not say which slot and the kernel has several that fit.
+    fn cards_under(&self, host: &HostName, item: &DeviceItem) -> Vec<Port> {
+        let could_be = |port: &Port| {
+            let card = &self.cards[port];
+            let slot = card.bound.as_ref().map(|it| it.slot);
+            let is_alike = |it: &Unit| it.function.is_some() && it.endpoint.pci_id == item.pci_id;
+            match &item.besides {
+                Some(taken) => {
+                    slot.is_some_and(|it| !taken.contains(&it)) && card.units.iter().any(is_alike)
+                }
+                None => slot == item.slot,
+            }
+        };
+        self.ports_of(host).into_iter().filter(could_be).collect()
     }
 
     pub(super) fn locate(&self, host: &HostName, item: &DeviceItem) -> Option<(Port, usize)> {
@@ -138,8 +154,14 @@ impl Hardware {
     }
 
     fn look_at_device(&self, host: &HostName, item: &DeviceItem) -> Sight {
+        if item.besides.is_some() && self.cards_under(host, item).len() > 1 {
+            return Sight::Unknown(
+                "several slots have such a device, and it cannot tell them apart".to_owned(),
+            );
+        }
         let Some((port, index)) = self.locate(host, item) else { return Sight::Absent };
-        let (card, slot) = (&self.cards[&port], item.slot.unwrap_or_default());
+        let card = &self.cards[&port];
+        let slot = card.bound.as_ref().map_or(0, |it| it.slot);
         let unit = &card.units[index];
         let Some(function) = &unit.function else { return Sight::Absent };
         let facts = &self.servers[host].facts;
@@ -176,6 +198,7 @@ impl Hardware {
             },
             attachment: Attachment {
                 address: unit_address(slot, index).to_string(),
+                slot: Some(slot),
                 serial: function.has_driver.then(|| unit.serial.clone()),
                 uuid: unit.uuid().filter(|_| function.has_driver),
                 device_path: path.clone(),

@@ -64,7 +64,8 @@ impl Hardware {
         let serial = |loan: &Loan| self.cxl.endpoint(&loan.port).and_then(|it| it.serial.as_ref());
         let find = |piece: &PieceItem| {
             let mut here = self.cxl.loans().filter(|it| Some(&it.upstream) == upstream);
-            here.find(|it| is_at(it, piece, item) && serial(it) == piece.serial.as_ref())
+            let is_it = |loan| piece.serial.is_none() || serial(loan) == piece.serial.as_ref();
+            here.find(|it| is_at(it, piece, item) && is_it(it))
         };
         item.pieces.iter().map(find).collect()
     }

@@ -1,7 +1,7 @@
 //! The switch: it binds and unbinds whatever it is asked to.
 
 use laneyard_api::agent::{Binding, Landing};
-use laneyard_api::{Hop, Port};
+use laneyard_api::{Hop, HostName, Port, Power, Telemetry};
 use laneyard_core::agent::fabric::{Command, Observation};
 
 use super::{Bound, Deed, Flaw, Hardware};
@@ -17,17 +17,23 @@ impl Hardware {
             let units = card.units.iter().filter(|_| !card.flaws.contains(&Flaw::Pull));
             slot.endpoints = units.map(|unit| unit.endpoint.clone()).collect();
             if let Some(Bound { upstream, slot: number }) = card.bound.clone() {
-                let landing = Landing { slot: Some(number) };
+                let mut adapters = self.layout.adapters.iter();
+                let is_hidden = adapters.any(|it| it.port == upstream && it.hides_slots);
+                let landing = Landing { slot: Some(number).filter(|_| !is_hidden) };
                 seen.bindings.insert(slot.port.clone(), Binding::Bound { upstream, landing });
             }
             card.errors += 3 * u64::from(card.flaws.contains(&Flaw::Errors));
             // Sound links are left out, which keeps a large rack's reports small.
             let is_narrow = card.flaws.contains(&Flaw::Narrow);
+            let (lanes, errors) = (Some(if is_narrow { 4 } else { 16 }), Some(card.errors));
+            let link = Telemetry { lanes, max_lanes: Some(16), errors, ..Telemetry::default() };
+            seen.telemetry
+                .extend((is_narrow || card.errors > 0).then(|| (slot.port.to_string(), link)));
             seen.hops.extend((is_narrow || card.errors > 0).then(|| Hop {
                 name: slot.port.to_string(),
-                lanes: Some(if is_narrow { 4 } else { 16 }),
+                lanes,
                 ends: [Some(16); 2],
-                errors: Some(card.errors),
+                errors,
             }));
         }
         Ok(seen)
@@ -54,7 +60,10 @@ impl Hardware {
             }
         }
         let mut servers = self.servers.values().filter(|it| it.condition.upstream == *upstream);
-        if servers.any(|it| it.condition.is_on && !(it.facts.hot_plug && it.has_agent)) {
+        let can_hot_plug = self.layout.capabilities.hot_plug;
+        if servers
+            .any(|it| it.condition.is_on && !(can_hot_plug && it.facts.hot_plug && it.has_agent))
+        {
             self.deeds.push(Deed::ChangedLive(port.clone()));
         }
         self.commands += 1;
@@ -71,7 +80,8 @@ impl Hardware {
             return Err("the port is bound already".to_owned());
         }
         let adapters = self.layout.adapters.iter().filter(|adapter| adapter.port == *upstream);
-        let any = adapters.flat_map(|adapter| &adapter.slots).copied().filter(|_| slot.is_none());
+        let ports = adapters.flat_map(|adapter| &self.servers[&adapter.host].facts.ports);
+        let any = ports.map(|port| port.slot).filter(|_| slot.is_none());
         let mut places =
             slot.into_iter().chain(any).map(|slot| Bound { upstream: upstream.clone(), slot });
         let empty =
@@ -84,6 +94,11 @@ impl Hardware {
         let card = self.card(port);
         card.bound = None;
         card.units.iter_mut().for_each(|unit| unit.function = None);
+    }
+
+    /// What a host's BMC says.
+    pub fn power(&self, host: &HostName) -> Power {
+        if self.servers[host].condition.is_on { Power::On } else { Power::Off }
     }
 
     /// A switch forgets its bindings when its power goes.

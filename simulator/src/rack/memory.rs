@@ -114,6 +114,7 @@ impl Rack {
             let count = host.cxl_ports.map_or(USUAL_PORTS, Number::get) as usize;
             inventory.adapters.push(Adapter {
                 has_bmc: false,
+                hides_slots: false,
                 host: format!("{prefix}{}", host.name).parse()?,
                 port,
                 hotplug_ports: Some(0),

@@ -45,6 +45,9 @@ struct HostEntry {
     gate: Option<bool>,
     hot_plug: Option<bool>,
     agent: Option<bool>,
+    bmc: Option<bool>,
+    /// Whether the switch keeps to itself under which of this host's ports a device lands.
+    hides_slots: Option<bool>,
     iommu: Option<Iommu>,
     /// Whether its ports redirect peer traffic.
     acs: Option<bool>,
@@ -263,8 +266,11 @@ impl Rack {
             let facts = host.facts(labels);
             let slots: Vec<_> = facts.ports.iter().map(|port| port.slot).collect();
             let hotplug_ports = slots.len().try_into().ok();
+            let hides_slots = host.hides_slots == Some(true);
+            let slots = if hides_slots { Vec::new() } else { slots };
             layout.inventory.adapters.push(Adapter {
-                has_bmc: false,
+                has_bmc: host.bmc == Some(true),
+                hides_slots,
                 host: name.clone(),
                 port,
                 hotplug_ports,

@@ -148,7 +148,8 @@ impl Run {
     }
 
     fn must_stay_off(&self, agent: usize) -> bool {
-        self.site.host(self.site.hosts[agent].name.as_str()).keep_off
+        let host = self.site.host(self.site.hosts[agent].name.as_str());
+        host.keep_off || host.restarting
     }
 
     fn reboot(&mut self, loses_ledger: bool) -> bool {

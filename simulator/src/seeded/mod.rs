@@ -89,9 +89,11 @@ impl Run {
         ][rng.usize(..5)];
         let has_memory = rng.bool();
         let memory = if has_memory { memory::chassis(&mut rng) } else { "" };
+        let bmc = if rng.bool() { ", bmc: true" } else { "" };
+        let all = format!("{bmc}, hides_slots: {}", rng.u8(..4) == 0);
         let rack = format!(
-            "{{hosts: [{{name: h1, ports: 5, cxl_ports: 4, decoders: 3}}, {{name: h2, ports: 4, cxl_ports: 3, cxl_window: 6GiB}},
-                      {{name: h3, ports: 4, cxl_ports: 3{third}}}],
+            "{{hosts: [{{name: h1, ports: 5, cxl_ports: 4, decoders: 3{all}}}, {{name: h2, ports: 4, cxl_ports: 3, cxl_window: 6GiB{bmc}}},
+                      {{name: h3, ports: 4, cxl_ports: 3{third}{all}}}],
               chassis: [{{name: a, devices: [{{kind: gpu, count: 2}}, {{kind: nvme, count: 2}}]}},
                         {{name: b, devices: [{{kind: gpu}}, {{kind: nvme, count: 2, per_port: 2}}]}},
                         {{name: c, devices: [{memory}]}}]}}"

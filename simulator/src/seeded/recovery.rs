@@ -1,6 +1,6 @@
 //! Once the faults stop, an operator with nothing but the public commands gets every device back.
 
-use laneyard_api::rest::{CompositionState, DeviceState, PieceState};
+use laneyard_api::rest::{Claim, CompositionState, DeviceState, PieceState};
 use laneyard_core::{Action, Target};
 
 use super::Run;
@@ -89,6 +89,8 @@ impl Run {
             }
             self.site.run_except(|_| false);
             self.unmount_what_was_forgotten();
+            self.part_twins();
+            self.give_up_what_holds_twins_back();
             self.switch_off_if_asked();
             self.site.settle();
             self.mend_the_rest();
@@ -123,6 +125,39 @@ impl Run {
     fn unmount_what_was_forgotten(&mut self) {
         for agent in (0..3).filter(|_| self.has_restored) {
             self.site.hardware.unmount_all(&self.site.host_name(agent));
+        }
+    }
+
+    /// A host that cannot tell two devices apart needs one detached with the fabric's own tool:
+    /// a foreign one, if there is any.
+    fn part_twins(&mut self) {
+        let is_lost =
+            |what: &Option<String>| what.iter().any(|it| it.contains("cannot tell them apart"));
+        let claims = NAMES.iter().filter_map(|name| self.site.get(name)).flat_map(|it| it.claims);
+        let lost: Vec<_> =
+            claims.filter(|it| is_lost(&it.waiting_for)).map(|it| it.device).collect();
+        let devices = self.site.devices();
+        let lost: Vec<_> =
+            devices.iter().filter(|it| lost.contains(&it.id) || is_lost(&it.reason)).collect();
+        let foreign =
+            devices.iter().filter(|it| it.state.is(DeviceState::Foreign) && it.memory.is_none());
+        let foreign: Vec<_> = foreign.filter(|_| !lost.is_empty()).collect();
+        for device in if foreign.is_empty() { lost } else { foreign } {
+            self.site.hardware.unbind(&device.port);
+        }
+    }
+
+    /// A faulty device that its host has never found keeps others of its model waiting.
+    fn give_up_what_holds_twins_back(&mut self) {
+        let all: Vec<_> =
+            NAMES.iter().filter_map(|name| Some((*name, self.site.get(name)?))).collect();
+        let claims =
+            || all.iter().flat_map(|(name, it)| it.claims.iter().map(move |it| (*name, it)));
+        let says = |claim: &Claim, what: &str| claim.waiting_for.iter().any(|it| it.contains(what));
+        for (name, faulty) in claims().filter(|(_, it)| says(it, "a fault to clear")) {
+            if claims().any(|(_, it)| says(it, &format!("to find {} first", faulty.device))) {
+                self.site.delete(name, None);
+            }
         }
     }
 

@@ -97,6 +97,9 @@ impl Run {
             9 => self.site.remove(name, &ids, allow_erase),
             _ => self.site.move_to(name, &ids),
         };
+        if result.is_ok() && self.rng.bool() {
+            self.site.allow_restart(name);
+        }
         self.note(|| {
             format!(
                 "request {choice} of {name} ({spec}; {ids}): {:?}",

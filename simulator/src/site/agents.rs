@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use laneyard_api::agent::{AgentMessage, DirectorMessage, Hello, PROTOCOL_VERSION};
 use laneyard_api::{Fingerprint, HostName, Port};
-use laneyard_core::agent::fabric::{CommandError, MemoryCommand};
+use laneyard_core::agent::fabric::{CommandError, MemoryCommand, PowerCall};
 use laneyard_core::agent::host::Sight;
 use laneyard_core::agent::{fabric, host};
 use laneyard_core::{Input, SessionId};
@@ -139,7 +139,9 @@ impl Site {
         } else {
             self.fabric = FabricAgent::new(self.fabric.ledger.clone());
             self.outstanding.iter_mut().for_each(|command| command.is_awaited = false);
-            self.queue.retain(|it| !matches!(it, Pending::Fabric(_) | Pending::Settle(_)));
+            self.queue.retain(|it| {
+                !matches!(it, Pending::Fabric(_) | Pending::Settle(_) | Pending::Power(..))
+            });
         }
         if let Some(session) = session {
             let _ = self.input(Input::Disconnected { agent: self.id(agent), session });
@@ -153,6 +155,18 @@ impl Site {
         self.restart_agent(agent);
         self.queue
             .retain(|it| !matches!(it, Pending::Work { agent: owner, .. } if *owner == agent));
+    }
+
+    /// A BMC does as it has been asked.
+    pub(super) fn press(&mut self, host: HostName, is_on: bool) {
+        let agent = self.hosts.iter().position(|it| it.name == host);
+        if let Some(agent) = agent.filter(|_| self.hardware.servers[&host].condition.is_on != is_on)
+        {
+            self.presses.push((host.clone(), is_on));
+            self.set_power(agent, is_on);
+        }
+        let power = Ok(self.hardware.power(&host));
+        self.queue.push(Pending::Fabric(fabric::Input::Power(host, power)));
     }
 
     pub(super) fn deliver(&mut self, agent: usize, orders: DirectorMessage) {
@@ -240,6 +254,13 @@ impl Site {
                 fabric::Action::Observe => {
                     self.queue
                         .push(Pending::Fabric(fabric::Input::Observed(self.hardware.observe())));
+                }
+                fabric::Action::Power(host, PowerCall::Read) => {
+                    let power = Ok(self.hardware.power(&host));
+                    self.queue.push(Pending::Fabric(fabric::Input::Power(host, power)));
+                }
+                fabric::Action::Power(host, call) => {
+                    self.queue.push(Pending::Power(host, call == PowerCall::Start));
                 }
                 fabric::Action::Settle(port, _) => self.queue.push(Pending::Settle(port)),
                 fabric::Action::Issue(port, command) => {

@@ -44,6 +44,8 @@ pub enum Pending {
     /// A host's kernel notices a card.
     Enumerate(Port),
     Fabric(fabric::Input),
+    /// A BMC gets round to switching its host on, or off.
+    Power(HostName, bool),
     /// A memory device gets round to a command.
     MemoryCommand(fabric::MemoryCommand),
     MemorySettle(fabric::MemoryCommand),
@@ -94,6 +96,8 @@ pub struct Site {
     pub history: Vec<(String, String)>,
     /// How many rows have been inserted, updated or deleted.
     pub rows_written: usize,
+    /// Each time that a BMC has switched its host on, or off.
+    pub presses: Vec<(HostName, bool)>,
     judge: Judge,
     memory_judge: MemoryJudge,
     counter: u64,
@@ -129,6 +133,7 @@ impl Site {
             crashes: Vec::new(),
             history: Vec::new(),
             rows_written: 0,
+            presses: Vec::new(),
             judge: Judge::default(),
             counter: 0,
         };
@@ -195,6 +200,7 @@ impl Site {
                 let result = if is_busy { Err(busy) } else { Ok(()) };
                 self.queue.push(Pending::Fabric(fabric::Input::Finished(port, result)));
             }
+            Pending::Power(host, is_on) => self.press(host, is_on),
             Pending::Enumerate(port) => self.hardware.enumerate(&port),
             Pending::Fabric(input) => {
                 self.fabric.machine.handle(input, self.now);

@@ -84,6 +84,12 @@ impl Site {
         });
     }
 
+    pub fn allow_restart(&mut self, composition: &str) {
+        if let Some(it) = self.get(composition) {
+            let _ = self.act(Action::AllowRestart(key(composition), it.id));
+        }
+    }
+
     pub fn force(&mut self, composition: &str) {
         let _ = self.act(Action::Decompose {
             key: key(composition),

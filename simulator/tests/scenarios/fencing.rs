@@ -236,3 +236,22 @@ fn a_hosts_entries_come_up_in_order_and_go_down_in_reverse() {
     ran.dedup();
     assert_eq!(ran, ["Use gpu-2", "Use gpu-1", "Release gpu-1", "Release gpu-2"]);
 }
+
+#[test]
+fn a_slot_that_the_host_has_orders_about_is_not_given_again_though_it_is_empty() {
+    let mut site = Site::new(rack(1, &["H100 H100"]));
+    site.compose("a", ONE_GPU);
+    let slot_of = |site: &Site, at| site.hardware.cards[&port(at)].bound.as_ref().map(|it| it.slot);
+    let first = slot_of(&site, "a/1");
+    site.delete("a", None);
+    let is_work = |it: &Pending| matches!(it, Pending::Work { .. });
+    site.run_except(is_work);
+    site.hardware.unbind(&port("a/1"));
+    assert!(site.bind_behind_our_back(&port("a/1"), 0, 99));
+    site.pass_time(std::time::Duration::from_secs(3));
+    site.run_except(is_work);
+
+    site.put("b", ONE_GPU).unwrap();
+    site.run_except(is_work);
+    assert!(slot_of(&site, "a/2").is_some_and(|slot| Some(slot) != first));
+}

@@ -3,6 +3,7 @@
 
 mod cleaning;
 mod compositions;
+mod drivers;
 mod fencing;
 mod hosts;
 mod hot_plug;
@@ -13,6 +14,7 @@ mod memory_pool;
 mod mounts;
 mod paths;
 mod placement;
+mod power;
 mod racks;
 mod recovery;
 mod regions;

@@ -40,6 +40,7 @@ pub(crate) fn layout(hosts: usize, chassis: &[&str]) -> Inventory {
         let name = format!("h{}", host + 1).parse().unwrap();
         rack.adapters.push(Adapter {
             has_bmc: false,
+            hides_slots: false,
             host: name,
             port: upstream(host),
             hotplug_ports: Some(10),

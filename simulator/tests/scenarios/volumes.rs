@@ -177,3 +177,12 @@ fn one_that_a_restored_database_has_never_heard_of_is_adopted_and_imported_where
     assert_eq!((site.outcome("rescue"), site.mounted("h1")), ("gone".into(), "".into()));
     assert!(site.has_data("a/1"));
 }
+
+#[test]
+fn a_claimed_drive_that_has_left_its_slot_cannot_be_imported() {
+    let mut site = Site::new(rack(1, &["PM174X"]));
+    site.compose("a", ONE_DRIVE);
+    site.flaw("a/1", laneyard_simulator::hardware::Flaw::Pull, true);
+    site.settle();
+    says(site.put_volume("v", "ids: [nvme-1], import: true").unwrap_err(), "no longer in its slot");
+}

@@ -5,18 +5,22 @@
 //! is outstanding, nor until the switch has been read after the command ended.
 
 mod memory;
+mod power;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use laneyard_api::agent::{
     Answer, Binding, FabricDesired, FabricEntry, FabricOutcome, FabricReport, FabricWant, Loan,
+    PowerEntry, PowerWant,
 };
-use laneyard_api::{Hop, Inventory, Port, Telemetry};
+use laneyard_api::{Hop, HostName, Inventory, Port, Power, Telemetry};
 use serde::{Deserialize, Serialize};
 
 pub use self::memory::MemoryCommand;
 use self::memory::{Facts, Lender};
+use self::power::Warden;
+pub use self::power::{PowerCall, Started};
 use super::{Refusal, is_newer};
 
 const LOOK_EVERY: Duration = Duration::from_secs(2);
@@ -32,6 +36,14 @@ pub struct Ledger {
     pub journal: BTreeMap<Port, Command>,
     #[serde(default)]
     pub memory_journal: Vec<MemoryCommand>,
+    #[serde(default)]
+    pub started: Started,
+}
+
+impl Ledger {
+    fn power_entries(&self) -> &[PowerEntry] {
+        self.desired.as_ref().map_or(&[], |desired| &desired.power)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -88,6 +100,8 @@ pub enum Input {
     Finished(Port, Result<(), CommandError>),
     MemoryFinished(MemoryCommand, Result<(), CommandError>),
     Observed(Result<Observation, String>),
+    /// The result of `Power`. What it says of the host counts only for a reading.
+    Power(HostName, Result<Power, String>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -99,6 +113,7 @@ pub enum Action {
     IssueMemory(MemoryCommand),
     SettleMemory(MemoryCommand),
     Observe,
+    Power(HostName, PowerCall),
 }
 
 #[derive(Clone, Debug, Default)]
@@ -124,6 +139,7 @@ pub struct Machine {
     connected: bool,
     ports: BTreeMap<Port, PortState>,
     lender: Lender,
+    warden: Warden,
     readings_begun: u64,
     reading_under_way: bool,
     reading: Reading,
@@ -153,6 +169,7 @@ impl Machine {
         }
         let entries = self.ledger.desired.as_ref().map_or(&[][..], |it| &it.memory);
         self.lender.follow(entries, self.readings_begun + 1);
+        self.warden.follow(self.ledger.power_entries());
         self.connected = true;
         Ok(())
     }
@@ -177,6 +194,15 @@ impl Machine {
                     self.unsaved = true;
                 }
                 self.lender.finish(command, result, (now, self.readings_begun + 1));
+            }
+            Input::Power(host, result) => {
+                let seen_on = self.warden.finish(&host, result, now);
+                let mut entries = self.ledger.power_entries().iter();
+                let is_to_start = entries.any(|it| it.host == host && it.want == PowerWant::On);
+                if let Some(generation) = seen_on.filter(|_| is_to_start) {
+                    self.ledger.started.insert(host, generation);
+                    self.unsaved = true;
+                }
             }
             Input::Observed(result) => {
                 self.reading_under_way = false;
@@ -215,6 +241,8 @@ impl Machine {
                 }
                 actions.push(action);
             }
+            let ledger = &self.ledger;
+            actions.extend(self.warden.actions(ledger.power_entries(), &ledger.started, now));
         }
         if std::mem::take(&mut self.unsaved) {
             // Rule 3.
@@ -235,7 +263,8 @@ impl Machine {
         let retries = self.work().into_iter().filter(|(_, command)| command.is_some());
         let retries = retries.filter_map(|(port, _)| Some(self.ports.get(&port)?.not_before));
         let memory = self.lender.next_wake(memory_facts(&self.ledger, &self.reading));
-        (retries.chain(memory.filter(|_| self.may_act())))
+        let power = self.warden.next_wake(self.ledger.power_entries(), &self.ledger.started);
+        (retries.chain([memory, power].into_iter().flatten().filter(|_| self.may_act())))
             .chain((!self.reading_under_way).then_some(self.next_reading))
             .min()
     }
@@ -307,6 +336,7 @@ impl Machine {
             telemetry: reading.telemetry.clone(),
             loans: reading.loans.clone(),
             memory: self.lender.answers(memory_facts(&self.ledger, &self.reading)),
+            power: self.warden.answers(self.ledger.power_entries(), &self.ledger.started),
         })
     }
 

@@ -1,6 +1,6 @@
 //! A claim on its way off its host: hold the fabric still, block users, clean, remove, unbind.
 
-use laneyard_api::agent::{FabricOutcome, HostOutcome, HostWant};
+use laneyard_api::agent::{Cleaning, FabricOutcome, HostOutcome, HostWant};
 use laneyard_api::rest::Phase;
 
 use super::{enter, is_a_job, is_unbound, record};
@@ -16,7 +16,9 @@ pub(super) fn drain(tx: &mut Transaction, claim: Claim) {
         return enter(tx, Phase::Draining, Claim { fabric_generation: generation, ..claim });
     }
     let slot = match (want(&claim), tx.fabric_answer(&claim)) {
-        (None | Some(HostWant::Use), Some(FabricOutcome::Bound(landing))) => landing.slot,
+        (None | Some(HostWant::Use), Some(FabricOutcome::Bound(landing))) => {
+            claim.slot_at(*landing)
+        }
         (Some(HostWant::Use), Some(FabricOutcome::Unbound)) => None,
         _ => return,
     };
@@ -37,6 +39,9 @@ fn want(claim: &Claim) -> Option<HostWant> {
 pub(super) fn leave_together(tx: &mut Transaction, claims: Vec<Claim>) {
     if !claims.iter().all(|claim| matches!(claim.phase, Phase::Draining | Phase::Cleaning)) {
         return;
+    }
+    if let Some(claim) = claims.iter().find(|claim| has_early_result(tx, claim)) {
+        return take_early_result(tx, claim.clone());
     }
     if claims.iter().all(|claim| may_unbind(tx, claim)) {
         return claims.into_iter().for_each(|claim| unbind(tx, claim));
@@ -99,6 +104,40 @@ fn may_unbind(model: &Model, claim: &Claim) -> bool {
         || is_overruled(model, claim)
 }
 
+fn cleaning_result(model: &Model, claim: &Claim) -> Option<Cleaning> {
+    match model.host_answer(claim) {
+        Some(HostOutcome::Released(result)) if want(claim) == Some(HostWant::Clean) => {
+            result.clone()
+        }
+        _ => None,
+    }
+}
+
+/// Whether its host has said what came of cleaning it, and that cannot be left until the unbind.
+fn has_early_result(model: &Model, claim: &Claim) -> bool {
+    // A host that must be switched off first will not be there to say it again.
+    let is_early = claim.finds_slot || model.hosts[&claim.host].changes_only_while_off();
+    is_early && cleaning_result(model, claim).is_some()
+}
+
+/// A twin that has landed in the slot of a lost binding would have been cleaned in its stead. So
+/// where the fabric does not choose slots, it must show afterwards that the binding has held.
+fn take_early_result(tx: &mut Transaction, claim: Claim) {
+    let (Some(order), generation) = (claim.order, tx.new_generation) else { return };
+    let has_held = match tx.fabric_answer(&claim) {
+        _ if !claim.finds_slot => true,
+        _ if claim.fabric_generation <= order.generation => {
+            return tx.put(Claim { fabric_generation: generation, ..claim });
+        }
+        Some(FabricOutcome::Bound(_)) => true,
+        Some(FabricOutcome::Unbound) => false,
+        _ => return,
+    };
+    cleaning::conclude(tx, &claim, cleaning_result(tx, &claim).filter(|_| has_held));
+    let order = HostOrder { want: HostWant::Release, generation, ..order };
+    tx.put(Claim { order: Some(order), ..claim });
+}
+
 fn unbind(tx: &mut Transaction, claim: Claim) {
     if is_overruled(tx, &claim) && !tx.hosts[&claim.host].keep_off {
         let message = format!("took {} from {} by force", claim.device(), claim.host);
@@ -109,13 +148,7 @@ fn unbind(tx: &mut Transaction, claim: Claim) {
             withholding::quarantine(tx, claim.device(), why);
         }
     }
-    let result = match tx.host_answer(&claim) {
-        Some(HostOutcome::Released(result)) if want(&claim) == Some(HostWant::Clean) => {
-            result.clone()
-        }
-        _ => None,
-    };
-    cleaning::conclude(tx, &claim, result);
+    cleaning::conclude(tx, &claim, cleaning_result(tx, &claim));
     enter(
         tx,
         Phase::Unbinding,

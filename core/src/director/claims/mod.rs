@@ -57,10 +57,12 @@ fn begin(tx: &mut Transaction, allocation: Allocation, port: &FabricPort) {
     let Some(upstream) = tx.adapter(&host, &fabric).map(|adapter| adapter.port.clone()) else {
         return;
     };
-    let claim = Claim {
+    let finds_slot = tx.must_find_slots(&host, &fabric);
+    let mut claim = Claim {
         allocation: allocation.id,
         slot: planner::slot_for(tx, &host, &tx.devices[&device]),
-        is_parked: up::must_park(&tx.hosts[&host], Phase::Binding),
+        is_parked: true,
+        finds_slot,
         is_forced: false,
         host,
         fabric,
@@ -74,6 +76,7 @@ fn begin(tx: &mut Transaction, allocation: Allocation, port: &FabricPort) {
         address: None,
         device_path: None,
     };
+    claim.is_parked = up::must_park(tx, &claim);
     enter(tx, Phase::Binding, claim);
 }
 

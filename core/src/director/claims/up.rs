@@ -1,23 +1,26 @@
 //! A claim on its way to `ready`, and what may befall it there.
 
-use laneyard_api::agent::{FabricOutcome, HostOutcome, HostWant};
+use laneyard_api::agent::{Attachment, FabricOutcome, HostOutcome, HostWant};
 use laneyard_api::rest::Phase;
 
 use super::{enter, is_a_job, record};
 use crate::director::{cleaning, health, inventory, withholding};
-use crate::model::Transaction;
-use crate::model::records::{Allocation, Claim, Goal, Host, HostOrder};
+use crate::model::records::{Allocation, Claim, Goal, HostOrder};
+use crate::model::{Model, Transaction};
 
-/// A binding that such a host has lost is not made again behind its back either.
-pub(super) fn must_park(host: &Host, phase: Phase) -> bool {
-    host.changes_only_while_off() && !(host.keep_off && phase == Phase::Binding)
+/// A binding that has been lost is not made again behind the director's back either.
+pub(super) fn must_park(model: &Model, claim: &Claim) -> bool {
+    let (host, is_binding) = (&model.hosts[&claim.host], claim.phase == Phase::Binding);
+    (host.changes_only_while_off() && !(host.keep_off && is_binding))
+        || (claim.finds_slot && !is_binding)
+        || model.ahead_of(claim).is_some()
 }
 
 pub(super) fn attach(tx: &mut Transaction, claim: Claim) {
     if tx.hosts[&claim.host].keep_off {
         tx.hosts_to_review.insert(claim.host.clone());
     }
-    let (generation, host) = (tx.new_generation, &tx.hosts[&claim.host]);
+    let (generation, is_agentless) = (tx.new_generation, tx.hosts[&claim.host].agentless);
     if claim.phase == Phase::Draining {
         // The host hears at once that it is to keep the device after all.
         let order = claim.order.map(|order| HostOrder { want: HostWant::Use, generation, ..order });
@@ -27,17 +30,18 @@ pub(super) fn attach(tx: &mut Transaction, claim: Claim) {
         let claim = Claim { fabric_generation: generation, order, is_forced: false, ..claim };
         return enter(tx, Phase::Binding, claim);
     }
-    if claim.is_parked != must_park(host, claim.phase) {
+    if claim.is_parked != must_park(tx, &claim) {
         return tx.put(Claim {
             is_parked: !claim.is_parked,
             fabric_generation: generation,
             ..claim
         });
     }
-    let is_told_right = match claim.order {
-        Some(_) => !host.agentless,
-        None => host.agentless,
-    };
+    // It could land in the slot of a twin whose binding is lost, and be opened in its stead.
+    if claim.finds_slot && !claim.is_parked {
+        cleaning::soil(tx, claim.device());
+    }
+    let is_told_right = claim.order.is_some() != is_agentless;
     match (claim.phase, tx.fabric_answer(&claim).cloned()) {
         (_, Some(FabricOutcome::Failed(why))) => set_fault(tx, claim, Some(why)),
         _ if !tx.devices[&claim.device()].present && !is_a_job(tx, &claim) => {
@@ -45,13 +49,20 @@ pub(super) fn attach(tx: &mut Transaction, claim: Claim) {
         }
         // Unless it is new, the switch lost the binding and it has come back under another port.
         (phase, Some(FabricOutcome::Bound(landing)))
-            if phase == Phase::Binding || claim.slot != landing.slot || !is_told_right =>
+            if phase == Phase::Binding
+                || claim.slot != claim.slot_at(landing)
+                || !is_told_right =>
         {
-            open(tx, Claim { slot: landing.slot, ..claim });
+            open(tx, Claim { slot: claim.slot_at(landing), ..claim });
+        }
+        // Next time it may land elsewhere.
+        (Phase::Binding, Some(FabricOutcome::Unbound)) if claim.finds_slot => {
+            tx.put(Claim { slot: None, order: None, ..claim });
         }
         (Phase::Binding, _) => {}
         (_, Some(FabricOutcome::Unbound)) => {
-            enter(tx, Phase::Binding, Claim { order: None, ..claim })
+            let slot = claim.slot.filter(|_| !claim.finds_slot);
+            enter(tx, Phase::Binding, Claim { slot, order: None, ..claim })
         }
         _ if claim.order.is_none() => set_fault(tx, claim, None),
         _ => follow_host(tx, claim),
@@ -83,6 +94,13 @@ fn end_job(tx: &mut Transaction, claim: Claim) {
 fn follow_host(tx: &mut Transaction, claim: Claim) {
     let (device, was_ready) = (claim.device(), claim.phase == Phase::Ready);
     let fault = match tx.host_answer(&claim).cloned() {
+        // The host must know its slot for good before a device like it may follow.
+        Some(HostOutcome::Ready(Attachment { slot: slot @ Some(_), .. }))
+            if claim.finds_slot && claim.slot.is_none() =>
+        {
+            let order = HostOrder { want: HostWant::Use, generation: tx.new_generation, slot };
+            return tx.put(Claim { slot, order: Some(order), ..claim });
+        }
         Some(HostOutcome::Ready(found)) => {
             cleaning::soil(tx, device);
             inventory::learn_from_host(tx, device, &found);

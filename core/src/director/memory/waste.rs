@@ -79,7 +79,9 @@ pub(in crate::director) fn tend(tx: &mut Transaction, id: DeviceId) {
         let (device, span) = (Device::clone(&tx.devices[&id]), piece.span);
         let lent = tx.loans_of(&device).map(|loan| loan.span).find(|lent| lent.overlaps(span));
         // What someone else has lent holds up only itself.
-        let mut edges = lent.into_iter().flat_map(|lent| [lent.offset, lent.end()]);
+        let fixed = device.memory.iter().filter(|facts| facts.has_fixed_pieces);
+        let mut edges = (lent.into_iter().flat_map(|lent| [lent.offset, lent.end()]))
+            .chain(fixed.map(|facts| span.offset.saturating_add(facts.chunk.0)));
         if let Some(at) = edges.find(|at| span.offset < *at && *at < span.end()) {
             split(tx, &piece, at);
             continue;

@@ -9,7 +9,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use laneyard_api::agent::{AgentId, HostWant};
+use laneyard_api::agent::{AgentId, HostWant, Landing};
 use laneyard_api::rest::{CompositionState, Phase, Role};
 use laneyard_api::{
     Bar, ByteSize, ChassisName, CompositionId, CompositionName, DeviceId, FabricName, Fingerprint,
@@ -126,11 +126,43 @@ pub struct Host {
     #[serde(default)]
     pub keep_off: bool,
     pub maintenance: Option<String>,
+    /// One of its fabrics cannot change under a running host.
+    #[serde(default)]
+    pub has_cold_fabric: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub power: Option<PowerJob>,
+}
+
+/// What a host's BMC is being used for.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PowerJob {
+    /// The one whose agent reaches the BMC.
+    pub fabric: FabricName,
+    pub stage: PowerStage,
+    /// Answers to earlier orders do not count.
+    pub generation: Generation,
+    /// It was found off, so it is started only if it must confirm new devices.
+    pub was_off: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PowerStage {
+    Watching,
+    Stopping,
+    Stopped,
+    Starting,
 }
 
 impl Host {
     pub(crate) fn changes_only_while_off(&self) -> bool {
-        self.agentless || self.facts.as_ref().is_some_and(|facts| !facts.hot_plug)
+        self.agentless
+            || self.has_cold_fabric
+            || self.facts.as_ref().is_some_and(|facts| !facts.hot_plug)
+    }
+
+    pub(crate) fn is_restarting(&self) -> bool {
+        self.power.as_ref().is_some_and(|job| job.stage != PowerStage::Watching)
     }
 
     pub(crate) fn is_gated(&self) -> bool {
@@ -235,6 +267,9 @@ pub struct Composition {
     /// It may hold less than its spec asks for, because a restored database had lost devices.
     #[serde(default)]
     pub has_lost_devices: bool,
+    /// The change that is under way may restart the hosts that change only while off.
+    #[serde(default)]
+    pub may_restart: bool,
     pub created_at: Timestamp,
     pub created_by: String,
 }
@@ -365,9 +400,12 @@ pub struct Claim {
     pub fault: Option<String>,
     pub address: Option<String>,
     pub device_path: Option<String>,
-    /// It may be bound only while its host is off, which that is not known to be.
+    /// It may not be bound just now: its host must be off, or it must wait its turn.
     #[serde(default)]
     pub is_parked: bool,
+    /// Its fabric does not say where it lands, so its slot is what the host has found.
+    #[serde(default)]
+    pub finds_slot: bool,
     /// An administrator has let it go without the host's word.
     #[serde(default)]
     pub is_forced: bool,
@@ -389,6 +427,11 @@ impl Claim {
 
     pub(crate) fn fabric_port(&self) -> FabricPort {
         (self.fabric.clone(), self.port.clone())
+    }
+
+    /// Its slot, once the fabric has said where it has landed.
+    pub(crate) fn slot_at(&self, landing: Landing) -> Option<u16> {
+        landing.slot.or(self.slot.filter(|_| self.finds_slot))
     }
 
     pub(crate) fn is_well_on(&self, host: &HostName) -> bool {

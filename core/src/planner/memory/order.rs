@@ -48,11 +48,7 @@ fn fit<'a>(banks: &[&'a Bank], mut wanted: u64) -> (u64, Vec<&'a Bank>, Vec<&'a 
 }
 
 /// Which banks stay whole, what is wanted beyond them, and the bank that has more than that.
-fn choose<'a>(
-    mut banks: Vec<&'a Bank>,
-    wanted: u64,
-    is_ram: bool,
-) -> (Vec<&'a Bank>, u64, Option<&'a Bank>) {
+fn choose(mut banks: Vec<&Bank>, wanted: u64, is_ram: bool) -> (Vec<&Bank>, u64, Option<&Bank>) {
     if banks.iter().any(|bank| bank.position().is_some()) {
         banks.sort_by_key(|bank| bank.position().unwrap_or(u32::MAX));
         let first_too_large = (0..banks.len()).find(|at| !fit(&banks[..=*at], wanted).2.is_empty());

@@ -70,7 +70,8 @@ impl Stock {
         let alignment = facts.alignment.0.max(facts.chunk.0);
         let offer = |hole: &Span| {
             let offset = hole.offset.next_multiple_of(alignment);
-            Span { offset, size: hole.end().saturating_sub(offset) / granule * granule }
+            let most = if facts.has_fixed_pieces { facts.chunk.0 } else { u64::MAX };
+            Span { offset, size: hole.end().saturating_sub(offset).min(most) / granule * granule }
         };
         let holes = shelf.holes.iter().filter(|_| shelf.pieces < facts.max_pieces);
         holes.map(offer).filter(|offer| offer.size >= step).collect()

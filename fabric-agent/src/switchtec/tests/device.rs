@@ -126,7 +126,8 @@ impl Bench for Kernel {
     fn start(&self, patience: Duration) -> Managed {
         let hosts = document::read(self.variant.hosts().as_bytes()).unwrap();
         let cabling = Cabling::check(hosts, Vec::new(), Vec::new(), Vec::new(), None).unwrap();
-        Managed::new("switchtec", Box::new(self.driver(patience)), cabling, patience)
+        Managed::new("switchtec", Box::new(self.driver(patience)), cabling, &context(patience))
+            .unwrap()
     }
 
     fn play(&self, trick: Option<Trick>) {
