@@ -118,7 +118,7 @@ fn host_entry(model: &Model, claim: &Claim) -> Option<HostEntry> {
             serial: device.serial.clone(),
             uuid: device.uuid.clone(),
             slot: order.slot,
-            besides: (claim.finds_slot && claim.slot.is_none()).then(|| model.slots_besides(claim)),
+            besides: claim.is_unfound().then(|| model.slots_besides(claim)),
             shares_port: (model.devices_at(&claim.fabric_port()))
                 .any(|other| other.id != device.id && model.claim(other.id).is_some()),
             index: device.place.index,

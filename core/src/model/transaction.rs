@@ -220,7 +220,9 @@ impl Transaction {
                 self.notify(AgentId::Fabric(claim.fabric.clone()));
                 self.notify(AgentId::Host(claim.host.clone()));
                 self.hosts_to_review.insert(claim.host.clone());
-                let queued = self.claims_on(&claim.host).filter(|it| it.finds_slot && it.is_parked);
+                let waits_for_a_twin =
+                    |it: &&Claim| it.finds_slot && it.is_parked || it.is_unfound();
+                let queued = self.claims_on(&claim.host).filter(waits_for_a_twin);
                 let queued: Vec<_> = queued.map(Claim::fabric_port).collect();
                 self.ports_to_advance.extend(queued);
                 self.touch(claim.device());

@@ -55,6 +55,25 @@ impl Model {
         ours != theirs && self.devices_at(theirs).any(is_like_ours)
     }
 
+    pub(crate) fn twins_of<'a>(
+        &'a self,
+        claim: &Claim,
+    ) -> impl Iterator<Item = &'a Claim> + use<'a> {
+        let ours = claim.fabric_port();
+        self.claims_on(&claim.host).filter(move |it| self.are_alike(&ours, &it.fabric_port()))
+    }
+
+    /// Whether its host could have it where it expects a twin whose binding is lost. Told to release
+    /// it, the host would not look there, and would say that it had.
+    pub(crate) fn may_be_in_a_lost_slot(&self, claim: &Claim) -> bool {
+        let is_in_doubt = |twin: &Claim| {
+            twin.order.is_some_and(|order| order.slot.is_some())
+                && !matches!(self.fabric_answer(twin), Some(FabricOutcome::Bound(_)))
+                && !matches!(self.host_answer(twin), Some(HostOutcome::Released(_)))
+        };
+        claim.is_unfound() && self.twins_of(claim).any(is_in_doubt)
+    }
+
     /// The slots of the claims that a host must not take for this one.
     pub(crate) fn slots_besides(&self, claim: &Claim) -> Vec<u16> {
         let others =
@@ -107,9 +126,7 @@ impl Model {
             }
             (None, _) => false,
         };
-        let mut alike =
-            self.claims_on(&claim.host).filter(|it| self.are_alike(&ours, &it.fabric_port()));
-        (alike.find(|it| !is_accounted_for(it)).map(Claim::device))
+        (self.twins_of(claim).find(|it| !is_accounted_for(it)).map(Claim::device))
             .or_else(|| self.foreign_twin(&self.devices[&claim.device()], &claim.host))
     }
 }

@@ -1,11 +1,14 @@
 //! Fabrics whose drivers can do less: they hide where devices land, or declare fewer abilities.
 
+use std::time::Duration;
+
 use laneyard_api::agent::HostWant;
 use laneyard_api::{Gate, Inventory};
 use laneyard_core::agent::host::Action::Do;
+use laneyard_core::agent::host::Step;
 use laneyard_simulator::Site;
 use laneyard_simulator::hardware::Hardware;
-use laneyard_simulator::site::Pending;
+use laneyard_simulator::site::{FABRIC, Pending};
 
 use crate::racks::*;
 
@@ -58,6 +61,32 @@ fn a_twin_that_lands_in_a_lost_bindings_slot_is_not_cleaned_in_its_stead() {
     site.settle();
     assert_eq!(site.standing("gpu-1"), "free");
     assert_eq!(site.hardware.cards[&first].units[0].data, None);
+}
+
+#[test]
+fn a_twin_that_is_opened_in_a_lost_bindings_slot_stays_while_it_is_in_use() {
+    let mut site = Site::new(hiding_slots(""));
+    site.compose("a", ONE_GPU);
+    let [first, twin] = ["gpu-1", "gpu-2"].map(|id| site.device(id).port);
+    site.put("b", ONE_GPU).unwrap();
+    site.run_except(|it| matches!(it, Pending::Command(_)));
+    site.cut(FABRIC);
+    ["a", "b"].into_iter().for_each(|name| site.delete(name, None));
+
+    // The host still has its orders for the first, and a job is quick.
+    site.hardware.unbind(&first);
+    let is_closing = |it: &Pending| matches!(it, Pending::Work { action: Do(_, Step::Block), .. });
+    site.run_except(is_closing);
+    site.pass_time(Duration::from_secs(3));
+    site.run_except(is_closing);
+    assert!(site.set_job(&twin, 0, true));
+
+    site.connect(FABRIC);
+    site.settle();
+    assert_eq!(site.hardware.bound_ports(), std::slice::from_ref(&twin));
+    site.set_job(&twin, 0, false);
+    site.settle();
+    assert!(site.get("a").is_none() && site.get("b").is_none());
 }
 
 #[test]

@@ -16,10 +16,14 @@ pub(super) fn drain(tx: &mut Transaction, claim: Claim) {
         return enter(tx, Phase::Draining, Claim { fabric_generation: generation, ..claim });
     }
     let slot = match (want(&claim), tx.fabric_answer(&claim)) {
+        _ if !claim.is_forced && tx.may_be_in_a_lost_slot(&claim) => return,
         (None | Some(HostWant::Use), Some(FabricOutcome::Bound(landing))) => {
             claim.slot_at(*landing)
         }
-        (Some(HostWant::Use), Some(FabricOutcome::Unbound)) => None,
+        // A twin may have landed there and been opened in its stead, and must be drained so too.
+        (Some(HostWant::Use), Some(FabricOutcome::Unbound)) => {
+            claim.slot.filter(|_| tx.twins_of(&claim).any(Claim::is_unfound))
+        }
         _ => return,
     };
     if is_a_job(tx, &claim) {

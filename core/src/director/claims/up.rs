@@ -95,9 +95,7 @@ fn follow_host(tx: &mut Transaction, claim: Claim) {
     let (device, was_ready) = (claim.device(), claim.phase == Phase::Ready);
     let fault = match tx.host_answer(&claim).cloned() {
         // The host must know its slot for good before a device like it may follow.
-        Some(HostOutcome::Ready(Attachment { slot: slot @ Some(_), .. }))
-            if claim.finds_slot && claim.slot.is_none() =>
-        {
+        Some(HostOutcome::Ready(Attachment { slot: slot @ Some(_), .. })) if claim.is_unfound() => {
             let order = HostOrder { want: HostWant::Use, generation: tx.new_generation, slot };
             return tx.put(Claim { slot, order: Some(order), ..claim });
         }

@@ -434,6 +434,11 @@ impl Claim {
         landing.slot.or(self.slot.filter(|_| self.finds_slot))
     }
 
+    /// Whether its host has yet to find out where it has landed.
+    pub(crate) fn is_unfound(&self) -> bool {
+        self.finds_slot && self.slot.is_none()
+    }
+
     pub(crate) fn is_well_on(&self, host: &HostName) -> bool {
         self.host == *host && self.phase == Phase::Ready && self.fault.is_none()
     }
