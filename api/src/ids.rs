@@ -195,7 +195,7 @@ impl Fingerprint {
         Self(sha2::Sha256::digest(bytes).into())
     }
 
-    pub(crate) fn bytes(&self) -> &[u8; 32] {
+    pub fn bytes(&self) -> &[u8; 32] {
         &self.0
     }
 

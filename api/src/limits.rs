@@ -47,3 +47,10 @@ pub const PROBE_BYTES: u64 = 64 << 30;
 pub const PAGE_ITEMS: u32 = 1000;
 pub const WAIT: Duration = Duration::from_secs(3600);
 pub const ENROLMENT_LIFE: Duration = Duration::from_secs(30 * 24 * 3600);
+/// A browser's session.
+pub const SESSION_LIFE: Duration = Duration::from_secs(12 * 3600);
+pub const SESSIONS_PER_TOKEN: usize = 32;
+/// How many a summary lists. All are counted.
+pub const CONCERNS: usize = 100;
+/// How many events one request searches before it hands back a cursor.
+pub const SEARCHED_EVENTS: usize = 50_000;

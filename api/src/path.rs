@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Finding, Open};
+use crate::{Address, Finding, Open, Port};
 
 keywords! {
     /// How far apart two devices are, nearest first, in `nvidia-smi topo`'s words.
@@ -59,6 +59,12 @@ pub struct Ceiling {
     pub bytes_per_second: u64,
     /// Such as `0000:17:01.0, Gen4 x4`.
     pub narrowest_link: String,
+    /// That link's lower end, where it was found in a host's tree.
+    #[serde(default)]
+    pub address: Option<Address>,
+    /// Where it is on a fabric: both ends of a cable, or the ports of devices. It may be nowhere.
+    #[serde(default)]
+    pub ports: Vec<Port>,
 }
 
 /// A prediction from the rules. Nothing in it has been measured.

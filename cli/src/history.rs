@@ -16,7 +16,17 @@ pub(crate) async fn history(cx: &Context, about: History) -> Result<()> {
         let request = cx.client.get(&[route]).query("composition", about.composition.as_ref());
         request.query("device", about.device.as_ref()).query("host", about.host.as_ref())
     };
-    let json = request("history").query("limit", [about.limit]).send().await?.json;
+    let page = || request("history").query("search", about.search.as_ref());
+    let mut json = page().query("limit", [about.limit]).send().await?.json;
+    // A search of a long history comes back in short pages.
+    loop {
+        let Page::<Value> { mut items, next } = decode(&json)?;
+        let missing = (about.limit as usize).saturating_sub(items.len());
+        let Some(cursor) = next.filter(|_| missing > 0) else { break };
+        json = page().query("limit", [missing]).query("cursor", [cursor]).send().await?.json;
+        items.extend(decode::<Page<Value>>(&json)?.items);
+        json["items"] = items.into();
+    }
     if !about.follow {
         return cx.out.show(&json, |Page::<Event> { items, .. }| {
             let rows =

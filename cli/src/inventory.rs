@@ -1,10 +1,12 @@
 //! Commands that show devices, hosts and fabrics.
 
 use anyhow::{Result, ensure};
-use laneyard_api::rest::{AgentStatus, CheckReport, Device, DeviceState, Fabric, Host};
+use laneyard_api::rest::{
+    AgentStatus, CheckReport, Device, DeviceState, DeviceViews, Fabric, Host, OwnedClaim,
+};
 use laneyard_api::{
-    FabricName, Finding, FindingCode, HostCheck, HostName, HotplugPort, Kind, Severity, count_of,
-    list,
+    FabricName, Finding, FindingCode, HostCheck, HostName, HotplugPort, Kind, Severity, Span,
+    count_of, list,
 };
 use laneyard_client::Request;
 
@@ -61,7 +63,8 @@ pub(crate) async fn devices(cx: &Context, filter: DeviceFilter) -> Result<()> {
     let request = request
         .query("model", filter.model)
         .query("host", filter.host)
-        .query("fabric", filter.fabric);
+        .query("fabric", filter.fabric)
+        .query("search", filter.search);
     cx.out.list(request.all().await?, "No devices.", DEVICE_COLUMNS, device_row)
 }
 
@@ -98,6 +101,29 @@ pub(crate) async fn device(cx: &Context, request: Request<'_>) -> Result<()> {
             ("Temperature", heat),
         ]);
         sections([facts, maybe(it.memory.as_ref().map(memory::of_device)), findings(&it.findings)])
+    })
+}
+
+pub(crate) async fn views(cx: &Context, id: &str) -> Result<()> {
+    cx.out.show(&cx.client.get(&["devices", id, "views"]).send().await?.json, |it: DeviceViews| {
+        let of = |span: Option<Span>| maybe(span.map(|span| format!(" ({span})")));
+        let bindings = it.switch.bindings.iter().map(|it| {
+            let host = it.host.as_ref().map(|host| format!(", which is {host}"));
+            ("Switch", format!("bound to port {}{}{}", it.upstream, maybe(host), of(it.span)))
+        });
+        let why = maybe(it.switch.reason.as_ref().map(|why| format!(": {why}")));
+        let unbound = it.switch.bindings.is_empty().then(|| format!("{}{why}", it.switch.state));
+        let hosts = it.hosts.iter().map(|it| {
+            let place = list(it.address.iter().chain(&it.device_path));
+            let place = maybe(Some(place).filter(|it| !it.is_empty()).map(|it| format!(" ({it})")));
+            ("Host", format!("{}{} says {}{place}", it.host, of(it.span), it.says))
+        });
+        let claims = it.claims.iter().map(|OwnedClaim { composition, claim, .. }| {
+            let owner = composition.as_ref().map_or("cleaning", |name| name.as_str());
+            let what = claim.waiting_for.as_ref().map(|what| format!(", waiting for {what}"));
+            ("Claim", format!("{} on {}, for {owner}{}", claim.phase, claim.host, maybe(what)))
+        });
+        details(bindings.chain([("Switch", maybe(unbound))]).chain(hosts).chain(claims))
     })
 }
 

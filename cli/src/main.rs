@@ -18,6 +18,7 @@ mod progress;
 mod regions;
 mod rehearse;
 mod services;
+mod status;
 mod telemetry;
 mod upkeep;
 mod volumes;
@@ -123,6 +124,7 @@ async fn ask(command: ClientCommand, cx: &Context) -> Result<()> {
         ClientCommand::Devices { action, filter } => match action.unwrap_or(Devices::List) {
             Devices::List => inventory::devices(cx, filter).await,
             Devices::Show { id } => inventory::device(cx, cx.client.get(&["devices", &id])).await,
+            Devices::Views { id } => inventory::views(cx, &id).await,
             Devices::Quarantine { id, reason } => {
                 upkeep::quarantine(cx, &id, reason).await.map_err(compose::without_line)
             }
@@ -163,6 +165,7 @@ async fn ask(command: ClientCommand, cx: &Context) -> Result<()> {
         ClientCommand::Tenants { action } => access::tenants(cx, action).await,
         ClientCommand::Tokens { action } => access::tokens(cx, action).await,
         ClientCommand::History(request) => history::history(cx, request).await,
+        ClientCommand::Status => status::status(cx).await,
         ClientCommand::Check => inventory::check(cx).await,
     }
 }

@@ -139,7 +139,7 @@ fn director_greeting(
     text + &format!(
         "\nThen enrol the agents. Each of the first two commands prints one's configuration:\n  \
          laneyard fabrics enrol NAME\n  laneyard hosts enrol NAME\n  laneyard fabrics adopt NAME\n\n\
-         The API is described at {url}/docs/"
+         The console is at {url}/, and the API is described at {url}/docs/"
     )
 }
 
@@ -166,13 +166,18 @@ pub(crate) async fn demo(flags: args::Demo, out: Output) -> Result<()> {
         let is_findable = demo.write_client_file(&pointer).is_ok() && !login::has_saved_login();
         demo.announce()?;
         if out.is_json {
-            print(json!({"url": demo.url, "token": demo.token}));
+            print(json!({"url": demo.url, "token": demo.token, "console": console_link(&demo)}));
         } else {
             print(demo_greeting(&demo, is_findable).await?);
         }
         Err(demo.run().await.into())
     })
     .await
+}
+
+/// A browser sends no fragment, so the token reaches no log on its way to the page.
+fn console_link(demo: &Demo) -> String {
+    format!("{}/#token={}", demo.url, demo.token)
 }
 
 async fn demo_greeting(demo: &Demo, is_findable: bool) -> Result<String> {
@@ -201,10 +206,12 @@ async fn demo_greeting(demo: &Demo, is_findable: bool) -> Result<String> {
         ]);
     }
     Ok(format!(
-        "A simulated site is running: {}, {}.\n\nIn another terminal, try:\n  {}\n\n\
+        "A simulated site is running: {}, {}.\n\nThis link opens its console, signed in:\n  {}\n\n\
+         Or, in another terminal, try:\n  {}\n\n\
          API:   {url}/api/v1, described at {url}/docs/\nToken: {}\n\nCtrl-C stops it.",
         count_of(hosts.len(), "host"),
         tally(devices.iter().map(|device| device.kind)),
+        console_link(demo),
         steps.join("\n  "),
         demo.token,
         url = demo.url,

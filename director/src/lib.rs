@@ -127,7 +127,7 @@ impl Director {
         site: Option<&SiteCertificate>,
     ) -> Result<(), Error> {
         let tls = self.app.authority.server_configs(names, site)?;
-        self.tasks.spawn(serve::accept(listener, Some(tls), http::router(self.app.clone(), None)));
+        self.tasks.spawn(serve::accept(listener, Some(tls), http::tls_router(self.app.clone())));
         Ok(())
     }
 
@@ -137,7 +137,7 @@ impl Director {
         self.tasks.spawn(serve::accept(
             listener,
             None,
-            http::router(self.app.clone(), Some(rehearsals)),
+            http::demo_router(self.app.clone(), rehearsals),
         ));
     }
 

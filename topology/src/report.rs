@@ -14,6 +14,18 @@ use crate::rules::{Draft, gpu, links, notes_without_gpu, pair};
 use crate::system::mounts::holds_data;
 use crate::tree::{Chain, nics, nvme_controllers};
 
+impl crate::Reading {
+    /// The report on its machine, with what was noticed in reading it.
+    pub fn report(&self, gpus: &[Address]) -> MachineReport {
+        let report = report(&self.machine, gpus);
+        MachineReport {
+            formats: self.formats.iter().map(ToString::to_string).collect(),
+            warnings: [&self.warnings[..], &report.warnings].concat(),
+            ..report
+        }
+    }
+}
+
 /// The paths from `gpus`, which need not be GPUs by their class.
 pub fn report(machine: &Machine, gpus: &[Address]) -> MachineReport {
     let (nvme, nics, mounts) = (nvme_controllers(machine), nics(machine), data_mounts(machine));

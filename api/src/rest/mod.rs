@@ -1,7 +1,10 @@
 //! What the REST API sends and takes. Doc comments here become the OpenAPI descriptions.
 
 mod memory;
+mod search;
 mod storage;
+mod summary;
+mod views;
 
 use std::collections::BTreeMap;
 
@@ -12,7 +15,12 @@ use utoipa::ToSchema;
 pub use self::memory::{
     Memory, MemoryDevice, Piece, PieceState, Region, RegionAttachment, RegionPiece, RegionState,
 };
+pub use self::search::{Search, Searchable};
 pub use self::storage::{Contents, Mount, Path, PathKind, Verified, Volume, VolumeState};
+pub use self::summary::{
+    Concern, FabricSummary, MemoryStock, Noun, Stock, Summary, Tally, Trouble,
+};
+pub use self::views::{DeviceViews, HostView, OwnedClaim, PortBinding, PortState, SwitchView};
 use crate::agent::AgentKind;
 use crate::document::distinct;
 use crate::limits::DEVICES_PER_HOST;
@@ -398,6 +406,15 @@ pub struct Token {
     /// The secret. It is given once, on creation.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub token: Option<String>,
+}
+
+/// A browser's sign-in.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Session {
+    /// To be sent as `X-CSRF-Token` with the cookie. It is given once.
+    pub csrf_token: String,
+    #[schema(value_type = String, format = DateTime)]
+    pub expires_at: Timestamp,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

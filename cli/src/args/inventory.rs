@@ -21,6 +21,8 @@ pub(crate) enum Devices {
     List,
     /// Show one, by id, serial or UUID
     Show { id: String },
+    /// Show what its switch, its host and its claim each say of one
+    Views { id: String },
     /// Erase drives or memory, or reset GPUs, that no composition has; that ends a quarantine
     Erase {
         #[arg(required = true, value_name = "ID")]
@@ -84,6 +86,9 @@ pub(crate) struct DeviceFilter {
     /// Only those on this fabric
     #[arg(long, global = true)]
     pub(crate) fabric: Option<FabricName>,
+    /// Only those with all these words in their names, serial, owner or state
+    #[arg(long, global = true, value_name = "WORDS")]
+    pub(crate) search: Option<String>,
 }
 
 #[derive(Flags)]

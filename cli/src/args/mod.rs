@@ -116,6 +116,8 @@ pub(crate) enum Command {
 
 #[derive(Subcommand)]
 pub(crate) enum ClientCommand {
+    /// Show what is free, what is in use, and what needs a person
+    Status,
     /// Give hosts devices, memory and file systems, and wait until they are ready
     Compose(Compose),
     /// Create or resize a composition from a YAML or JSON file
@@ -402,6 +404,9 @@ pub(crate) struct History {
     /// Only about this host
     #[arg(long)]
     pub(crate) host: Option<HostName>,
+    /// Only those with all these words in their text
+    #[arg(long, value_name = "WORDS", conflicts_with = "follow")]
+    pub(crate) search: Option<String>,
     /// How many of the latest events, up to 1000
     #[arg(long, value_name = "N", default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..=1000))]
     pub(crate) limit: u32,

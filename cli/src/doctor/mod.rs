@@ -20,8 +20,9 @@ use crate::args::Doctor;
 use crate::output::{self, Output};
 
 pub(crate) fn doctor(flags: Doctor, out: Output) -> Result<()> {
-    let Reading { machine, formats, mut warnings } =
+    let reading =
         if flags.files.is_empty() { this_machine(&flags)? } else { captured(&flags.files)? };
+    let machine = &reading.machine;
     let mut gpus = flags.gpu.clone();
     gpus.sort();
     gpus.dedup();
@@ -29,14 +30,11 @@ pub(crate) fn doctor(flags: Doctor, out: Output) -> Result<()> {
         ensure!(machine.functions.contains_key(gpu), "there is no PCI function at {gpu}");
     }
     if gpus.is_empty() {
-        gpus = laneyard_topology::gpus(&machine);
+        gpus = laneyard_topology::gpus(machine);
     }
-    let mut report = laneyard_topology::report(&machine, &gpus);
-    warnings.append(&mut report.warnings);
-    (report.formats, report.warnings) =
-        (formats.iter().map(ToString::to_string).collect(), warnings);
+    let mut report = reading.report(&gpus);
     report.verification =
-        flags.verify.as_ref().map(|dir| verify(&machine, &gpus, dir, &flags)).transpose()?;
+        flags.verify.as_ref().map(|dir| verify(machine, &gpus, dir, &flags)).transpose()?;
 
     let mut json = serde_json::to_value(report)?;
     make_printable(&mut json);

@@ -1,6 +1,7 @@
 //! The real binary, as users and their programs meet it.
 
 mod access;
+mod console;
 mod crashes;
 mod demo;
 mod doctor;

@@ -2,11 +2,12 @@
 
 use jiff::Timestamp;
 use laneyard_api::agent::AgentId;
+use laneyard_api::limits::SESSIONS_PER_TOKEN;
 use laneyard_api::rest::Role;
 use laneyard_api::{Code, Fingerprint, Problem, TenantName, TokenName};
 
 use super::{hosts, sessions};
-use crate::model::records::{Agent, Fabric, Invitation, Tenant, Token};
+use crate::model::records::{Agent, Fabric, Invitation, SignIn, Tenant, Token};
 use crate::model::{Model, Subject, Transaction};
 
 pub(super) fn create_tenant(tx: &mut Transaction, name: TenantName) {
@@ -30,7 +31,35 @@ pub(super) fn create_token(
         )));
     }
     tx.event("token.created", Subject::Site, format!("created {role} token {tenant}/{name}"));
-    tx.put(Token { tenant, name, role, hash, created_at: tx.now });
+    tx.put(Token { tenant, name, role, hash, created_at: tx.now, sign_ins: Vec::new() });
+    Ok(())
+}
+
+fn token(tx: &Transaction, hash: Fingerprint) -> Result<Token, Problem> {
+    tx.token(hash)
+        .cloned()
+        .ok_or_else(|| Code::Unauthenticated.because("the token has been revoked"))
+}
+
+pub(super) fn sign_in(tx: &mut Transaction, hash: Fingerprint, new: SignIn) -> Result<(), Problem> {
+    let mut token = token(tx, hash)?;
+    token.sign_ins.retain(|it| tx.now < it.expires_at);
+    token.sign_ins.push(new);
+    token.sign_ins.drain(..token.sign_ins.len().saturating_sub(SESSIONS_PER_TOKEN));
+    let message = format!("signed in with token {}/{}", token.tenant, token.name);
+    tx.event("token.signed_in", Subject::Site, message);
+    tx.put(token);
+    Ok(())
+}
+
+pub(super) fn sign_out(
+    tx: &mut Transaction,
+    hash: Fingerprint,
+    session: Fingerprint,
+) -> Result<(), Problem> {
+    let mut token = token(tx, hash)?;
+    token.sign_ins.retain(|it| it.session != session);
+    tx.put(token);
     Ok(())
 }
 

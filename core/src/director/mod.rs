@@ -87,6 +87,15 @@ pub enum Action {
         role: Role,
         hash: Fingerprint,
     },
+    SignIn {
+        token: Fingerprint,
+        session: Fingerprint,
+        expires_at: Timestamp,
+    },
+    SignOut {
+        token: Fingerprint,
+        session: Fingerprint,
+    },
     RevokeToken {
         tenant: TenantName,
         name: TokenName,
@@ -219,6 +228,10 @@ fn act(tx: &mut Transaction, action: Action) -> Result<(), Problem> {
         Action::CreateToken { tenant, name, role, hash } => {
             access::create_token(tx, tenant, name, role, hash)
         }
+        Action::SignIn { token, session, expires_at } => {
+            access::sign_in(tx, token, crate::records::SignIn { session, expires_at })
+        }
+        Action::SignOut { token, session } => access::sign_out(tx, token, session),
         Action::RevokeToken { tenant, name } => access::revoke_token(tx, tenant, name),
         Action::Invite { agent, secret, expires_at } => {
             access::invite(tx, agent, secret, expires_at);

@@ -113,6 +113,13 @@ impl Model {
         self.sequence
     }
 
+    /// Whether a reader is sure to see in it just what they saw in an earlier model. It costs a few
+    /// comparisons, so an agent that repeats itself counts as a change.
+    pub fn looks_like(&self, earlier: &Self) -> bool {
+        (self.generation, self.sequence) == (earlier.generation, earlier.sequence)
+            && self.observed.sessions.ptr_eq(&earlier.observed.sessions)
+    }
+
     pub fn records(&self) -> impl Iterator<Item = Record> {
         (self.terms.values().cloned().map(Record::Term))
             .chain(self.tenants.values().cloned().map(Record::Tenant))

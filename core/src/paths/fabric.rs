@@ -83,6 +83,8 @@ fn shared<'a>(flows: impl Iterator<Item = Vec<Crossing<'a>>>) -> Option<Ceiling>
         Some(Ceiling {
             bytes_per_second: rate.saturating_mul(count) / sharers,
             narrowest_link: format!("{} to {}, Gen{generation} x{lanes}", link.from, link.to),
+            address: None,
+            ports: vec![link.from.clone(), link.to.clone()],
         })
     });
     limits.min_by_key(|limit| limit.bytes_per_second)
@@ -93,8 +95,10 @@ fn of_drives(model: &Model, drives: &[DeviceId]) -> Option<Ceiling> {
     let drives = drives.iter().filter(|id| id.kind == Kind::Nvme);
     let slowest = drives.clone().map(|id| rated_read(model.devices[id].pci_id)).min()?;
     Some(Ceiling {
-        bytes_per_second: slowest.0.saturating_mul(drives.count() as u64),
+        bytes_per_second: slowest.0.saturating_mul(drives.clone().count() as u64),
         narrowest_link: format!("the drives, at about {} each", Throughput(slowest.0)),
+        address: None,
+        ports: drives.map(|id| model.devices[id].place.port.clone()).collect(),
     })
 }
 

@@ -216,8 +216,13 @@ impl<'a> Scene<'a> {
         let known = PathClass::ALL.iter().filter(|it| judgement.class.is(**it)).chain([&in_fabric]);
         let class = known.filter(|it| **it != PathClass::Unknown).max();
         judgement.class = class.copied().unwrap_or(PathClass::Unknown).into();
+        if let Some(ceiling) = &mut judgement.estimated_ceiling {
+            let ends = self.addresses.iter().filter(|(_, it)| Some(**it) == ceiling.address);
+            ceiling.ports = ends.map(|(id, _)| self.model.devices[id].place.port.clone()).collect();
+        }
         let ceilings = fabric::path_ceiling(self.model, self.host, gpu, others, &through_host);
-        let ceilings = judgement.estimated_ceiling.take().into_iter().chain(ceilings);
+        // Of two that are as narrow, the first is named, and a cable is the one that others share.
+        let ceilings = ceilings.chain(judgement.estimated_ceiling.take());
         judgement.estimated_ceiling = ceilings.min_by_key(|it| it.bytes_per_second);
         self.doubt_the_faulty([gpu].iter().chain(others), &mut judgement);
         self.name_the_planned(judgement)

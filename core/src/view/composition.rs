@@ -108,7 +108,7 @@ fn reached(model: &Model, claim: &Claim) -> Option<Milestone> {
     matches!(claim.phase, Phase::Preparing | Phase::Ready).then(|| on_host.unwrap_or(recorded))
 }
 
-fn claim(model: &Model, allocation: &Allocation) -> Option<rest::Claim> {
+pub(super) fn claim(model: &Model, allocation: &Allocation) -> Option<rest::Claim> {
     let (claim, device) =
         (model.claim(allocation.id.device)?, &model.devices[&allocation.id.device]);
     let is_busy =

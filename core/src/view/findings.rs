@@ -64,7 +64,7 @@ pub(super) fn of_device(model: &Model, device: &Device) -> Vec<Finding> {
     at_switch.chain(on_host).flat_map(link_findings).collect()
 }
 
-fn frozen(Fabric { name, frozen, .. }: &Fabric) -> Option<Finding> {
+pub(super) fn frozen(Fabric { name, frozen, .. }: &Fabric) -> Option<Finding> {
     frozen.then(|| {
         let detail = format!(
             "fabric {name} is frozen: its agents have had orders that this database does not know \

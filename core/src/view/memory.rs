@@ -124,6 +124,12 @@ fn piece(model: &Model, piece: &Piece, seen_by: Option<&TenantName>) -> rest::Pi
     }
 }
 
+/// How much of a memory device could be lent now.
+pub(super) fn free(model: &Model, device: &Device) -> ByteSize {
+    let holes = model.holes(device).into_iter().filter(|_| model.hindrance(device).is_none());
+    ByteSize(holes.map(|hole| hole.size).sum())
+}
+
 /// Adds what is true of a memory device to what is shown of any device.
 pub(super) fn complete(
     model: &Model,
@@ -133,8 +139,7 @@ pub(super) fn complete(
 ) {
     let Some(facts) = &device.memory else { return };
     let pieces: Vec<_> = model.pieces_on(device.id).map(|it| piece(model, it, seen_by)).collect();
-    let holes = model.holes(device).into_iter().filter(|_| model.hindrance(device).is_none());
-    shown.free_bytes = Some(ByteSize(holes.map(|hole| hole.size).sum()));
+    shown.free_bytes = Some(free(model, device));
     shown.hosts =
         Vec::from_iter(pieces.iter().flat_map(|it| it.hosts.clone()).collect::<BTreeSet<_>>());
     shown.needs_cleaning = model.pieces_on(device.id).any(|piece| piece.waste().is_some());

@@ -2,9 +2,12 @@
 //! what it holds.
 
 mod composition;
+mod concerns;
 mod findings;
 mod memory;
+mod sides;
 mod storage;
+mod summary;
 mod waiting;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -21,7 +24,9 @@ pub use self::composition::{Outcome, composition, compositions, outcome, outline
 pub use self::findings::host_check;
 pub(crate) use self::findings::{link_findings, strays};
 pub use self::memory::{is_being_cleared, region, regions};
+pub use self::sides::device_views;
 pub use self::storage::{is_verifying, volume, volumes};
+pub use self::summary::summary;
 use crate::model::Model;
 use crate::model::records::{Device, Fabric, Host, Tenant, Token};
 use crate::{director, planner};
@@ -123,6 +128,10 @@ fn agent_status(model: &Model, agent: &AgentId) -> AgentStatus {
 
 pub fn hosts(model: &Model, cursor: Option<HostName>) -> impl Iterator<Item = &Host> {
     model.hosts.range(after(cursor)).map(|(_, host)| &**host)
+}
+
+pub fn is_cabled(model: &Model, host: &HostName, fabric: &FabricName) -> bool {
+    model.adapter(host, fabric).is_some()
 }
 
 fn memory_on<'a>(model: &'a Model, host: &HostName) -> impl Iterator<Item = DeviceId> + use<'a> {

@@ -40,7 +40,7 @@ fn token_by_hash(model: &Model, hash: Fingerprint) -> Reply<Token> {
 #[utoipa::path(get, path = "/whoami", tag = "access",
     responses((status = 200, description = "The token, without its secret.", body = Token)))]
 async fn whoami(State(app): State<App>, caller: Caller, _: Query<Nothing>) -> Reply<Json<Token>> {
-    token_by_hash(&app.writer.snapshot(), caller.token).map(Json)
+    token_by_hash(&app.writer.snapshot(), caller.credential.token).map(Json)
 }
 
 /// List tenants

@@ -2,23 +2,44 @@
 
 use axum::extract::{FromRequestParts, Request, State};
 use axum::http::request::Parts;
-use axum::http::{HeaderMap, header};
+use axum::http::{HeaderMap, HeaderValue, header};
 use axum::middleware::Next;
 use laneyard_api::rest::Role;
 use laneyard_api::{Code, CompositionName, Fingerprint, TenantName};
-use laneyard_core::records::CompositionKey;
+use laneyard_core::Model;
+use laneyard_core::records::{CompositionKey, Token};
 
 use super::extract::{invalid, query_pairs};
-use super::{App, Refusal, Reply, refuse};
+use super::{App, Refusal, Reply, refuse, session};
 
 #[derive(Clone)]
 pub(super) struct Caller {
     /// `TENANT/TOKEN`, as the history gives it.
     pub(super) name: String,
-    pub(super) token: Fingerprint,
+    pub(super) credential: Credential,
     pub(super) tenant: TenantName,
     role: Role,
     named_a_tenant: bool,
+}
+
+/// The hashes of a token and, for a browser, of the session that stands for it.
+#[derive(Clone, Copy)]
+pub(super) struct Credential {
+    pub(super) token: Fingerprint,
+    pub(super) session: Option<Fingerprint>,
+}
+
+impl Credential {
+    pub(super) fn check(self, model: &Model) -> Reply<&Token> {
+        match (model.token(self.token), self.session) {
+            (Some(token), None) => Ok(token),
+            (Some(token), Some(id)) if token.is_signed_in(id, jiff::Timestamp::now()) => Ok(token),
+            (_, Some(_)) => Err(session::ended()),
+            (None, None) => {
+                Err(refuse(Code::Unauthenticated, "the token is wrong, or has been revoked".into()))
+            }
+        }
+    }
 }
 
 /// A caller with an admin token. As an argument, it refuses all others before the body is read.
@@ -60,9 +81,12 @@ pub(super) async fn authenticate(
     mut request: Request,
     next: Next,
 ) -> Reply {
-    let (hash, model) = (bearer(request.headers())?, app.writer.snapshot());
-    let unknown = || Code::Unauthenticated.because("the token is wrong, or has been revoked");
-    let token = model.token(hash).ok_or_else(unknown)?;
+    let (headers, model) = (request.headers(), app.writer.snapshot());
+    let credential = match bearer(headers) {
+        Ok(token) => Credential { token, session: None },
+        Err(refusal) => session::credential(&app, headers).unwrap_or(Err(refusal))?,
+    };
+    let token = credential.check(&model)?;
     let named = query_pairs(request.uri()).find(|(name, _)| name == "tenant");
     let named =
         named.map(|(_, tenant)| tenant.parse::<TenantName>()).transpose().map_err(invalid)?;
@@ -76,12 +100,15 @@ pub(super) async fn authenticate(
     model.tenant(&tenant)?;
     request.extensions_mut().insert(Caller {
         name: format!("{}/{}", token.tenant, token.name),
-        token: hash,
+        credential,
         tenant,
         role: token.role,
         named_a_tenant: named.is_some(),
     });
-    Ok(next.run(request).await)
+    let mut response = next.run(request).await;
+    // A cookie, unlike a bearer token, does not tell caches that a reply is private.
+    response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    Ok(response)
 }
 
 impl FromRequestParts<App> for Caller {

@@ -16,7 +16,8 @@ use utoipa_axum::routes;
 
 use super::auth::{Admin, Caller};
 use super::extract::{
-    self, Both, Conditions, Document, Flag, Paging, Path, Query, Wait, deadline, is_set,
+    self, Both, Conditions, Document, Flag, Listing, Paging, Path, Query, Searching, Wait,
+    deadline, is_set,
 };
 use super::{App, Reply, refuse};
 
@@ -36,6 +37,9 @@ pub(super) fn routes() -> OpenApiRouter<App> {
 struct Filter {
     state: Option<CompositionState>,
     host: Option<HostName>,
+    /// With `false`, their `paths` are left empty, which is much quicker.
+    #[param(value_type = Option<bool>)]
+    paths: Option<Flag>,
     /// `key=value`. May be repeated, and all must match.
     #[serde(default)]
     #[param(required = false)]
@@ -113,19 +117,21 @@ async fn submit(
 }
 
 /// List compositions
-#[utoipa::path(get, path = "/compositions", tag = "compositions", params(Filter, Paging),
+#[utoipa::path(get, path = "/compositions", tag = "compositions", params(Filter, Searching, Paging),
     responses((status = 200, description = "The tenant's compositions, by name.", body = Page<Composition>)))]
 async fn list_compositions(
     State(app): State<App>,
     caller: Caller,
-    Query(Both(filter, paging)): Query<Both<Filter, Paging>>,
+    Query(Both(filter, paging)): Query<Both<Filter, Listing>>,
 ) -> Reply<Json<Page<Composition>>> {
     let (model, labels) = (app.writer.snapshot(), extract::labels(&filter.label)?);
+    let show =
+        if filter.paths.is_none_or(|flag| flag.0) { view::composition } else { view::outline };
     let items = view::compositions(&model, &caller.tenant, paging.cursor()?)
         .filter(|it| filter.state.is_none_or(|state| it.state == state))
         .filter(|it| filter.host.as_ref().is_none_or(|host| it.shape.hosts.contains(host)))
         .filter(|it| it.shape.spec.labels.include(&labels))
-        .map(|it| view::composition(&model, it));
+        .map(|it| show(&model, it));
     Ok(paging.page(items, |it| it.name.to_string()))
 }
 

@@ -13,8 +13,10 @@ use axum::http::request::Parts;
 use axum::http::{Uri, header};
 use futures_util::StreamExt;
 use laneyard_api::limits::{DOCUMENT_BYTES, PAGE_ITEMS, WAIT};
-use laneyard_api::rest::Page;
-use laneyard_api::{Code, Invalid, Labels, Number, Period, Problem, did_you_mean, document, list};
+use laneyard_api::rest::{Page, Search, Searchable};
+use laneyard_api::{
+    ByteSize, Code, Invalid, Labels, Number, Period, Problem, did_you_mean, document, list,
+};
 use laneyard_core::Precondition;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
@@ -178,6 +180,36 @@ impl Paging {
     }
 }
 
+/// The paging of a list that can be searched.
+pub(super) type Listing = Both<Searching, Paging>;
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct Searching {
+    /// Words that must each be part of an item's names, labels or state, in any case.
+    #[serde(default)]
+    #[param(value_type = Option<String>, required = false)]
+    pub(super) search: Search,
+}
+
+impl Listing {
+    pub(super) fn cursor<K: FromStr>(&self) -> Reply<Option<K>> {
+        self.1.cursor()
+    }
+
+    pub(super) fn finds(&self, item: &impl Searchable) -> bool {
+        self.0.search.finds(item)
+    }
+
+    pub(super) fn page<T: Searchable>(
+        &self,
+        items: impl Iterator<Item = T>,
+        key: fn(&T) -> String,
+    ) -> Json<Page<T>> {
+        self.1.page(items.filter(|item| self.finds(item)), key)
+    }
+}
+
 /// Two sets of parameters on one route.
 pub(super) struct Both<A, B>(pub(super) A, pub(super) B);
 
@@ -225,13 +257,11 @@ impl<T: DeserializeOwned + Send + 'static> FromRequest<App> for Document<T> {
     type Rejection = Refusal;
 
     async fn from_request(request: Request, _: &App) -> Reply<Self> {
-        let bytes = timeout(BODY_TIMEOUT, body_of(request)).await;
-        let bytes = bytes.map_err(|_| invalid("the body took too long to arrive"))??;
+        let bytes = body_of(request, DOCUMENT_BYTES).await?;
         let read = if bytes.len() <= SMALL_DOCUMENT_BYTES {
             document::read(&bytes)
         } else {
-            let read = tokio::task::spawn_blocking(move || document::read(&bytes)).await;
-            read.map_err(|error| Code::Internal.because(error.to_string()))?
+            super::off_thread(move || document::read(&bytes)).await?
         };
         Ok(Self(read.map_err(Problem::from)?))
     }
@@ -251,15 +281,23 @@ impl<T: DeserializeOwned + Default + Send + 'static> FromRequest<App> for Option
     }
 }
 
-async fn body_of(request: Request) -> Reply<Vec<u8>> {
+pub(super) async fn body_of(request: Request, limit: usize) -> Reply<Vec<u8>> {
+    let bytes = timeout(BODY_TIMEOUT, read_body(request, limit)).await;
+    bytes.map_err(|_| invalid("the body took too long to arrive"))?
+}
+
+async fn read_body(request: Request, limit: usize) -> Reply<Vec<u8>> {
     let declared = request.headers().get(header::CONTENT_LENGTH);
     let declared = declared.and_then(|length| length.to_str().ok()?.parse().ok()).unwrap_or(0);
     let (mut chunks, mut bytes) = (request.into_body().into_data_stream(), Vec::new());
-    while bytes.len().max(declared) <= DOCUMENT_BYTES {
+    while bytes.len().max(declared) <= limit {
         let Some(chunk) = chunks.next().await else { return Ok(bytes) };
         bytes.extend_from_slice(&chunk.map_err(invalid)?);
     }
     let _ =
         timeout(DISCARD_TIMEOUT, async { while let Some(Ok(_)) = chunks.next().await {} }).await;
-    Err(refuse(Code::TooLarge, "the body is larger than the limit of 1 MiB".into()))
+    Err(refuse(
+        Code::TooLarge,
+        format!("the body is larger than the limit of {}", ByteSize(limit as u64)),
+    ))
 }

@@ -2,23 +2,27 @@
 
 use axum::Json;
 use axum::extract::State;
-use laneyard_api::rest::{CheckReport, Device, DeviceState, Fabric, Host, Page};
+use laneyard_api::rest::{
+    CheckReport, Device, DeviceState, DeviceViews, Fabric, Host, Page, Summary,
+};
 use laneyard_api::{
     ChassisName, CompositionName, DeviceRef, FabricName, HostCheck, HostName, Kind, ModelQuery,
 };
-use laneyard_core::view;
+use laneyard_core::{records, view};
 use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::auth::{Admin, Caller};
-use super::extract::{self, Both, Nothing, Paging, Path, Query};
+use super::extract::{self, Both, Listing, Nothing, Paging, Path, Query, Searching};
 use super::{App, Reply};
 
 pub(super) fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new()
+        .routes(routes!(summarise))
         .routes(routes!(list_devices))
+        .routes(routes!(get_device_views))
         .routes(routes!(get_device))
         .routes(routes!(list_hosts))
         .routes(routes!(get_host))
@@ -41,39 +45,65 @@ struct DeviceFilter {
 }
 
 impl DeviceFilter {
+    /// What the record alone can tell, which spares making a view of every device.
+    fn may_admit(
+        &self,
+        records::Device { id, place, vendor, model, .. }: &records::Device,
+    ) -> bool {
+        self.kind.is_none_or(|kind| id.kind == kind)
+            && self.fabric.as_ref().is_none_or(|fabric| place.fabric == *fabric)
+            && self.chassis.as_ref().is_none_or(|chassis| place.chassis == *chassis)
+            && self.model.as_ref().is_none_or(|it| it.matches(vendor.as_deref(), model))
+    }
+
     fn admits(&self, device: &Device) -> bool {
-        self.kind.is_none_or(|kind| device.kind == kind)
-            && self.state.is_none_or(|state| device.state.is(state))
-            && self
-                .model
-                .as_ref()
-                .is_none_or(|it| it.matches(device.vendor.as_deref(), &device.model))
+        self.state.is_none_or(|state| device.state.is(state))
             && self.host.as_ref().is_none_or(|host| device.hosts.contains(host))
-            && self.fabric.as_ref().is_none_or(|fabric| device.fabric == *fabric)
-            && self.chassis.as_ref().is_none_or(|chassis| device.chassis == *chassis)
-            && (self.composition.is_none() || device.composition == self.composition)
+            && self.composition.as_ref().is_none_or(|name| {
+                let pieces = device.memory.iter().flat_map(|memory| &memory.pieces);
+                let mut owners =
+                    device.composition.iter().chain(pieces.flat_map(|it| &it.composition));
+                owners.any(|owner| owner == name)
+            })
     }
 }
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 struct HostFilter {
+    /// Only those that are cabled to it.
+    fabric: Option<FabricName>,
     /// `key=value`. May be repeated, and all must match.
     #[serde(default)]
     #[param(required = false)]
     label: Vec<String>,
 }
 
+/// Sum up the site
+///
+/// How much is in each state, and what needs a person now.
+#[utoipa::path(get, path = "/summary", tag = "inventory",
+    responses((status = 200, description = "The summary.", body = Summary)))]
+async fn summarise(
+    State(app): State<App>,
+    caller: Caller,
+    _: Query<Nothing>,
+) -> Reply<Json<Summary>> {
+    let (model, now) = (app.writer.snapshot(), jiff::Timestamp::now());
+    super::off_thread(move || Json(view::summary(&model, caller.confined_to(), now))).await
+}
+
 /// List devices
-#[utoipa::path(get, path = "/devices", tag = "inventory", params(DeviceFilter, Paging),
+#[utoipa::path(get, path = "/devices", tag = "inventory", params(DeviceFilter, Searching, Paging),
     responses((status = 200, description = "Devices, by kind and number.", body = Page<Device>)))]
 async fn list_devices(
     State(app): State<App>,
     caller: Caller,
-    Query(Both(filter, paging)): Query<Both<DeviceFilter, Paging>>,
+    Query(Both(filter, paging)): Query<Both<DeviceFilter, Listing>>,
 ) -> Reply<Json<Page<Device>>> {
     let model = app.writer.snapshot();
     let items = view::devices(&model, paging.cursor()?)
+        .filter(|device| filter.may_admit(device))
         .map(|device| view::device(&model, device, caller.confined_to()))
         .filter(|device| filter.admits(device));
     Ok(paging.page(items, |device| device.id.to_string()))
@@ -92,16 +122,34 @@ async fn get_device(
     Ok(Json(view::device(&model, model.device(&id)?, caller.confined_to())))
 }
 
+/// Show a device from each side
+///
+/// What its switch reports, what its hosts say and what the director has recorded.
+#[utoipa::path(get, path = "/devices/{id}/views", tag = "inventory", params(("id" = DeviceRef, Path)),
+    responses((status = 200, description = "The three views.", body = DeviceViews)))]
+async fn get_device_views(
+    State(app): State<App>,
+    caller: Caller,
+    Path(id): Path<DeviceRef>,
+    _: Query<Nothing>,
+) -> Reply<Json<DeviceViews>> {
+    let model = app.writer.snapshot();
+    Ok(Json(view::device_views(&model, model.device(&id)?, caller.confined_to())))
+}
+
 /// List hosts
-#[utoipa::path(get, path = "/hosts", tag = "inventory", params(HostFilter, Paging),
+#[utoipa::path(get, path = "/hosts", tag = "inventory", params(HostFilter, Searching, Paging),
     responses((status = 200, description = "Hosts, by name.", body = Page<Host>)))]
 async fn list_hosts(
     State(app): State<App>,
     caller: Caller,
-    Query(Both(filter, paging)): Query<Both<HostFilter, Paging>>,
+    Query(Both(filter, paging)): Query<Both<HostFilter, Listing>>,
 ) -> Reply<Json<Page<Host>>> {
     let (model, labels) = (app.writer.snapshot(), extract::labels(&filter.label)?);
+    let is_cabled =
+        |host| filter.fabric.as_ref().is_none_or(|it| view::is_cabled(&model, host, it));
     let items = view::hosts(&model, paging.cursor()?)
+        .filter(|host| is_cabled(&host.name))
         .map(|host| view::host(&model, host, &caller.tenant))
         .filter(|host| host.labels.include(&labels));
     Ok(paging.page(items, |host| host.name.to_string()))
@@ -121,11 +169,11 @@ async fn get_host(
 }
 
 /// List fabrics
-#[utoipa::path(get, path = "/fabrics", tag = "inventory", params(Paging),
+#[utoipa::path(get, path = "/fabrics", tag = "inventory", params(Searching, Paging),
     responses((status = 200, description = "Fabrics, by name.", body = Page<Fabric>)))]
 async fn list_fabrics(
     State(app): State<App>,
-    Query(paging): Query<Paging>,
+    Query(paging): Query<Listing>,
 ) -> Reply<Json<Page<Fabric>>> {
     let model = app.writer.snapshot();
     let items = view::fabrics(&model, paging.cursor()?).map(|fabric| view::fabric(&model, fabric));

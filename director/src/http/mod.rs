@@ -4,12 +4,15 @@ mod access;
 mod agents;
 mod auth;
 mod compositions;
+mod console;
+mod doctor;
 mod events;
 mod extract;
 mod inventory;
 mod openapi;
 mod regions;
 mod rehearsal;
+mod session;
 mod upkeep;
 mod volumes;
 
@@ -18,13 +21,13 @@ use std::time::Duration;
 
 use axum::extract::State;
 use axum::http::{HeaderValue, StatusCode, Uri, header};
-use axum::response::{IntoResponse, Redirect, Response};
+use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router, middleware};
 use laneyard_api::{Code, Problem};
 use laneyard_core::{Action, Input, Model, step};
 use serde_json::{Value, json};
-use tokio::sync::mpsc;
+use tokio::sync::{Semaphore, mpsc};
 use tokio::time::Instant;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_swagger_ui::SwaggerUi;
@@ -45,11 +48,16 @@ pub(crate) struct App {
     pub(crate) authority: Arc<Authority>,
     pub(crate) history: History,
     warm_at: Instant,
+    /// Whether the listener that a request came in on has TLS.
+    is_tls: bool,
+    captures: Arc<Semaphore>,
 }
 
 impl App {
     pub(crate) fn new(writer: Handle, history: History, authority: Arc<Authority>) -> Self {
-        Self { writer, authority, history, warm_at: Instant::now() + WARM_UP }
+        let (warm_at, captures) =
+            (Instant::now() + WARM_UP, Arc::new(Semaphore::new(doctor::CAPTURES)));
+        Self { writer, authority, history, warm_at, is_tls: true, captures }
     }
 
     async fn warm_up(&self) {
@@ -113,9 +121,19 @@ fn api() -> OpenApiRouter<App> {
         .merge(upkeep::routes())
         .merge(events::routes())
         .merge(access::routes())
+        .merge(session::routes())
+        .merge(doctor::routes())
 }
 
-pub(crate) fn router(app: App, rehearsals: Option<mpsc::Sender<Rehearsal>>) -> Router {
+pub(crate) fn tls_router(app: App) -> Router {
+    router(app, None)
+}
+
+pub(crate) fn demo_router(app: App, rehearsals: mpsc::Sender<Rehearsal>) -> Router {
+    router(App { is_tls: false, ..app }, Some(rehearsals))
+}
+
+fn router(app: App, rehearsals: Option<mpsc::Sender<Rehearsal>>) -> Router {
     // The check wraps the whole API, its fallbacks included, so that no route can forget it.
     let guarded = Router::from(api())
         .merge(rehearsal::routes(rehearsals))
@@ -134,16 +152,21 @@ pub(crate) fn router(app: App, rehearsals: Option<mpsc::Sender<Rehearsal>>) -> R
     Router::new()
         .nest("/api/v1", guarded.merge(open.clone()))
         .merge(open)
-        .route("/", get(async || Redirect::temporary("/docs/")))
         .merge(SwaggerUi::new("/docs").config(docs))
         .route("/agent/{kind}/{name}/enrol", post(agents::enrol))
         .route("/agent/{kind}/{name}/session", get(agents::session))
-        .fallback(async || refuse(Code::NotFound, "the API is under /api/v1; see /docs".into()))
+        .fallback(console::serve)
         .with_state(app)
 }
 
 fn refuse(code: Code, detail: String) -> Refusal {
     code.because(detail).into()
+}
+
+/// For work that would hold up other requests.
+async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Reply<T> {
+    let done = tokio::task::spawn_blocking(work).await;
+    done.map_err(|error| refuse(Code::Internal, error.to_string()))
 }
 
 async fn ready(State(app): State<App>) -> Reply<Json<Value>> {

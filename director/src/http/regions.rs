@@ -15,7 +15,8 @@ use utoipa_axum::routes;
 
 use super::auth::Caller;
 use super::extract::{
-    self, Both, Conditions, Document, DryRun, Nothing, Paging, Path, Query, Wait, deadline, is_set,
+    self, Both, Conditions, Document, DryRun, Listing, Nothing, Paging, Path, Query, Searching,
+    Wait, deadline, is_set,
 };
 use super::{App, Reply};
 
@@ -47,12 +48,12 @@ fn show(model: &Model, key: &RegionKey) -> Reply<Response> {
 }
 
 /// List regions
-#[utoipa::path(get, path = "/regions", tag = "regions", params(Filter, Paging),
+#[utoipa::path(get, path = "/regions", tag = "regions", params(Filter, Searching, Paging),
     responses((status = 200, description = "The tenant's regions, by name.", body = Page<Region>)))]
 async fn list_regions(
     State(app): State<App>,
     caller: Caller,
-    Query(Both(filter, paging)): Query<Both<Filter, Paging>>,
+    Query(Both(filter, paging)): Query<Both<Filter, Listing>>,
 ) -> Reply<Json<Page<Region>>> {
     let (model, labels) = (app.writer.snapshot(), extract::labels(&filter.label)?);
     let items = view::regions(&model, &caller.tenant, paging.cursor()?)

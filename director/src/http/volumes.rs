@@ -15,7 +15,8 @@ use utoipa_axum::routes;
 
 use super::auth::Caller;
 use super::extract::{
-    self, Both, Conditions, Document, DryRun, Nothing, Paging, Path, Query, is_set,
+    self, Both, Conditions, Document, DryRun, Listing, Nothing, Paging, Path, Query, Searching,
+    is_set,
 };
 use super::{App, Reply};
 
@@ -47,12 +48,12 @@ fn show(model: &Model, key: &VolumeKey) -> Reply<Response> {
 }
 
 /// List volumes
-#[utoipa::path(get, path = "/volumes", tag = "volumes", params(Filter, Paging),
+#[utoipa::path(get, path = "/volumes", tag = "volumes", params(Filter, Searching, Paging),
     responses((status = 200, description = "The tenant's volumes, by name.", body = Page<Volume>)))]
 async fn list_volumes(
     State(app): State<App>,
     caller: Caller,
-    Query(Both(filter, paging)): Query<Both<Filter, Paging>>,
+    Query(Both(filter, paging)): Query<Both<Filter, Listing>>,
 ) -> Reply<Json<Page<Volume>>> {
     let (model, labels) = (app.writer.snapshot(), extract::labels(&filter.label)?);
     let items = view::volumes(&model, &caller.tenant, paging.cursor()?)

@@ -21,4 +21,5 @@ mod regions;
 mod reports;
 mod room;
 mod seeds;
+mod summary;
 mod volumes;

@@ -164,7 +164,8 @@ pub(super) fn ceiling(
         }
         (.., address, Width::Port(gigabits)) => format!("{address}, {gigabits} Gb/s port"),
     };
-    Some(Ceiling { bytes_per_second: total(narrowest), narrowest_link })
+    let (bytes_per_second, address) = (total(narrowest), Some(narrowest.2));
+    Some(Ceiling { bytes_per_second, narrowest_link, address, ports: Vec::new() })
 }
 
 #[derive(Clone, Copy)]

@@ -76,6 +76,21 @@ pub struct Token {
     pub role: Role,
     pub hash: Fingerprint,
     pub created_at: Timestamp,
+    /// The browsers that it has signed in, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sign_ins: Vec<SignIn>,
+}
+
+impl Token {
+    pub fn is_signed_in(&self, session: Fingerprint, now: Timestamp) -> bool {
+        self.sign_ins.iter().any(|it| it.session == session && now < it.expires_at)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SignIn {
+    pub session: Fingerprint,
+    pub expires_at: Timestamp,
 }
 
 /// Who may speak for a host or fabric.
