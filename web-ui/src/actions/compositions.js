@@ -1,0 +1,209 @@
+// What can be done to a composition, beside resizing it. Each request carries the ETag of what the
+// user was shown, so that none lands on a composition that someone else has changed meanwhile.
+
+import { html } from "../lib/html.js";
+import { gather, send } from "../lib/api.js";
+import { distinct, holdings } from "../lib/format.js";
+import { useLive } from "../lib/live.js";
+import { href } from "../lib/router.js";
+import { isAdmin } from "../lib/session.js";
+import { ask, button } from "../ui/dialog.js";
+import { Check, Choice } from "../ui/form.js";
+import { whenLoaded } from "../ui/page.js";
+
+/**
+ * @param {Api.Composition} composition
+ * @param {string} method
+ * @param {string[]} route
+ * @param {{ query?: Query, body?: unknown }} [options]
+ * @returns {Promise<Api.Composition>}
+ */
+function request({ name, tenant, etag }, method, route, { query, body } = {}) {
+  return send(method, ["compositions", name, ...route], {
+    query: { ...query, tenant },
+    body,
+    etag,
+  });
+}
+
+/** @param {Api.Composition} composition */
+function loose({ hosts, claims, mounts }) {
+  const mounted = mounts.flatMap((mount) => mount.drives);
+  const own = claims.filter(
+    (it) => it.kind !== "memory" && !it.leaving && !mounted.includes(it.device),
+  );
+  return hosts.length === 1 ? own : [];
+}
+
+/** @param {Api.Composition} it */
+export function compositionActions(it) {
+  if (it.state === "decomposing")
+    return isAdmin() && button("Force…", () => decompose(it, true), "danger");
+  const hasLoose = loose(it).length > 0;
+  return [
+    html`<a class="button" href=${href(["compositions", it.name, "resize"])}>Resize</a>`,
+    hasLoose && button("Move devices…", () => move(it)),
+    hasLoose && button("Remove devices…", () => remove(it)),
+    it.mounts.length > 0 && button("Verify…", () => verify(it)),
+    button("Decompose…", () => decompose(it, false), "danger"),
+  ];
+}
+
+/** @param {Api.Composition} it */
+function deviceChecks(it) {
+  return html`<fieldset class="checks">
+    <legend>Devices</legend>
+    ${loose(it).map(({ device, model }) => html`<${Check} name="id" value=${device}>${device} <span class="muted">${model}</span><//>`)}
+  </fieldset>`;
+}
+
+/** @param {{ from: Api.Composition }} props */
+function Destination({ from: { tenant, name } }) {
+  /** @type {import("../lib/live.js").Live<Api.Page<Api.Composition>>} */
+  const all = useLive(() => gather("compositions", { tenant, paths: "false" }, 1000), tenant);
+  return whenLoaded(all, ({ items }) => {
+    const others = items.filter(
+      (it) => it.name !== name && it.hosts.length === 1 && it.state !== "decomposing",
+    );
+    const options = [
+      ["", "Choose one"],
+      ...others.map((it) => [it.name, `${it.name}, on ${it.hosts[0]}`]),
+    ];
+    return others.length
+      ? html`<${Choice} label="To" name="to" options=${options} />`
+      : html`<p>
+          There is no other composition with a single host. Compose one first; it may be empty.
+        </p>`;
+  });
+}
+
+/** @param {Api.Composition} it */
+function move(it) {
+  /** @type {(form: FormData, query?: Query) => Promise<Api.Composition>} */
+  const post = (form, query) =>
+    request({ ...it, name: String(form.get("to")), etag: "" }, "POST", ["move"], {
+      query,
+      body: { ids: form.getAll("id") },
+    });
+  ask({
+    title: `Move devices from ${it.name}`,
+    verb: "Move",
+    fields: html`<p>They keep their data, and are never free on the way.</p>
+      ${deviceChecks(it)}<${Destination} from=${it} />`,
+    preview: (form) => (form.has("id") && form.get("to") ? post(form, { dry_run: true }) : null),
+    run: (form) =>
+      post(form).then(({ name }) => `${form.getAll("id").join(", ")} now on the way to ${name}.`),
+  });
+}
+
+/** @param {string[]} erases */
+const erasure = (erases) =>
+  erases.length > 0 && html`<p>Everything on ${erases.join(", ")} will be erased.</p>`;
+
+/** @param {Api.Composition} it */
+function remove(it) {
+  /** @type {(form: FormData, query: Query) => Promise<Api.Composition>} */
+  const post = (form, query) =>
+    request(it, "POST", ["remove"], { query, body: { ids: form.getAll("id") } });
+  ask({
+    title: `Remove devices from ${it.name}`,
+    verb: "Remove",
+    name: it.name,
+    fields: html`<p>They go back to the pool once their users have let go.</p>
+      ${deviceChecks(it)}`,
+    preview: (form) => (form.has("id") ? post(form, { dry_run: true }) : null),
+    loss: (plan) => erasure(plan.erases),
+    run: (form, plan) =>
+      post(form, { allow_erase: plan.erases.length > 0 }).then(() => "They are leaving."),
+  });
+}
+
+/** @param {Api.Composition} it */
+function verify(it) {
+  ask({
+    title: `Verify ${it.name}`,
+    verb: "Verify",
+    fields: html`<p>
+      Each host writes a scratch file on each mount, and reads it into each GPU with the fallback
+      forbidden. That loads the drives for a while.
+    </p>`,
+    run: () =>
+      request(it, "POST", ["verify"]).then(
+        () => "Measuring has begun. The results will appear on the paths.",
+      ),
+  });
+}
+
+/** @type {(it: Api.Composition, mustForce: boolean) => void} */
+function decompose(it, mustForce) {
+  /** @type {(form: FormData, query?: Query) => Promise<Api.Composition | null>} */
+  const release = (form, query) => {
+    const route = form.get("host") ? ["hosts", String(form.get("host"))] : [];
+    return request(it, "DELETE", route, {
+      query: { ...query, force: mustForce || form.has("force") },
+    });
+  };
+  const hosts = [["", "All of its hosts"], ...it.hosts.map((host) => [host, `Only ${host}`])];
+  ask({
+    title: mustForce ? `Force the release of ${it.name}` : `Decompose ${it.name}`,
+    verb: mustForce ? "Force" : "Decompose",
+    name: it.name,
+    fields: html`${it.hosts.length > 1 && html`<${Choice} label="Release" name="host" options=${hosts} />`}
+    ${isAdmin() && !mustForce && html`<${Check} name="force">Force it: take even what is in use, or on a silent host<//>`}`,
+    // One with nothing to wait for goes at once, so its dry run has no body.
+    preview: async (form) => (await release(form, { dry_run: true })) ?? { ...it, erases: [] },
+    loss: ({ erases }, form) => {
+      /** @param {{ host: string }} thing */
+      const isLeaving = ({ host }) => !form.get("host") || host === form.get("host");
+      const mounts = it.mounts.filter(isLeaving);
+      const scratch = distinct(mounts.filter((mount) => !mount.volume).map((mount) => mount.mount));
+      const kept = distinct(
+        [
+          ...mounts.map((mount) => mount.volume),
+          ...it.claims.filter(isLeaving).map((claim) => claim.region),
+        ].filter(Boolean),
+      );
+      return html`<p>${holdings(it.claims.filter(isLeaving)) || "Nothing"} will be taken back.</p>
+        ${scratch.length > 0 && html`<p>The files in ${scratch.join(", ")} will be lost.</p>`}
+        ${erasure(erases)}
+        ${kept.length > 0 && html`<p>The data in ${kept.join(", ")} is kept.</p>`}
+        ${(mustForce || form.has("force")) && html`<p><b>A host that is using a device may crash, and lose unwritten data.</b></p>`}`;
+    },
+    run: (form) => release(form).then(() => `${form.get("host") || it.name} is being released.`),
+  });
+}
+
+/** @param {Api.Composition} it */
+export function retry(it) {
+  ask({
+    title: `Try ${it.name} again`,
+    verb: "Try again",
+    preview: () => request(it, "PUT", [], { query: { dry_run: true }, body: it.spec }),
+    outcome: (plan) =>
+      html`<p>
+        It would get ${plan.claims.map((claim) => claim.device).join(", ") || "nothing"}.
+      </p>`,
+    run: () =>
+      request(it, "PUT", [], { body: it.spec }).then(() => `${it.name} is being composed.`),
+  });
+}
+
+/** @param {Api.Composition} it */
+export function allowRestart(it) {
+  const hosts = distinct(
+    it.claims.filter((claim) => claim.needs_power_off).map((claim) => claim.host),
+  );
+  const query = { allow_restart: true };
+  ask({
+    title: `Allow a restart for ${it.name}`,
+    verb: "Allow it",
+    name: it.name,
+    loss: () => html`<p>Every job on ${hosts.join(", ")} will be ended.</p>`,
+    run: async () => {
+      await (it.state === "decomposing"
+        ? request(it, "DELETE", [], { query })
+        : request(it, "PUT", [], { query, body: it.spec }));
+      return "Those with a BMC will be restarted.";
+    },
+  });
+}

@@ -1,0 +1,263 @@
+// The fields of a request.
+
+import { html } from "../lib/html.js";
+import { gather } from "../lib/api.js";
+import { capital, kinds, memory, noun, number } from "../lib/format.js";
+import { useLive } from "../lib/live.js";
+import { tenant } from "../lib/router.js";
+import { Check, Choice, Field, Segments } from "../ui/form.js";
+import { Icon } from "../ui/icon.js";
+import { togglePick } from "./draft.js";
+
+/** @typedef {import("./draft.js").Draft} Draft */
+/** @typedef {import("./draft.js").Entry} Entry */
+/** @typedef {(key: string, otherwise?: string) => { value: string, onValue: (value: string) => void }} Bind */
+
+const LOCALITIES = [
+  ["", "Closest"],
+  ["switch", "One switch"],
+  ["chassis", "One chassis"],
+];
+const GDS = [
+  ["prefer", "Prefer"],
+  ["require", "Require"],
+  ["off", "Off"],
+];
+const INTERLEAVES = [
+  ["", "None"],
+  ...["2", "4", "8", "16"].map((ways) => [ways, `${ways} devices`]),
+];
+
+/**
+ * @param {object} props
+ * @param {Draft} props.draft
+ * @param {(changes: Partial<Draft>) => void} props.change
+ * @param {Api.Summary} props.site
+ * @param {string[]} props.hosts Those to offer.
+ */
+export function Fields({ draft, change, site, hosts }) {
+  const scope = { tenant: tenant() };
+  /** @type {import("../lib/live.js").Live<[Api.Page<Api.Volume>, Api.Page<Api.Region>]>} */
+  const { data } = useLive(
+    () => Promise.all([gather("volumes", scope, 1000), gather("regions", scope, 1000)]),
+    scope,
+  );
+  const volumes = data?.[0].items.filter((it) => it.state === "idle").map((it) => it.name) ?? [];
+  const regions = data?.[1].items.filter((it) => !it.reason).map((it) => it.name) ?? [];
+
+  /**
+   * @param {"devices" | "memory" | "storage" | "labels" | "hostLabels"} key
+   * @param {string} what
+   * @param {(entry: Entry, bind: Bind, set: (changes: Entry) => void) => Content} draw
+   */
+  const entries = (key, what, draw) =>
+    draft[key].map((entry, at) => {
+      /** @param {Entry} changes */
+      const set = (changes) => change({ [key]: draft[key].with(at, { ...entry, ...changes }) });
+      /** @type {Bind} */
+      const bind = (field, otherwise = "") => ({
+        value: String(entry[field] ?? otherwise),
+        onValue: (value) => set({ [field]: value }),
+      });
+      const name = `${what} ${at + 1}`;
+      return html`<div class="entry" role="group" aria-label=${name}>
+        <div class="fields">${draw(entry, bind, set)}</div>
+        <button
+          type="button"
+          class="plain"
+          aria-label="Remove ${name}"
+          title="Remove"
+          onClick=${() => change({ [key]: draft[key].toSpliced(at, 1) })}
+        >
+          <${Icon} name="close" />
+        </button>
+      </div>`;
+    });
+  /** @type {(label: string, key: "devices" | "memory" | "storage" | "labels" | "hostLabels", entry: Entry) => Content} */
+  const add = (label, key, entry) =>
+    html`<button
+      type="button"
+      class="small"
+      aria-label="Add ${label}"
+      onClick=${() => change({ [key]: [...draft[key], entry] })}
+    >
+      <${Icon} name="plus" />${capital(label)}
+    </button>`;
+  /** @type {(entry: Entry, bind: Bind) => Content} */
+  const label = (_, bind) =>
+    html`<${Field} label="Label" placeholder="key=value" maxlength="400" ...${bind("pair")} />`;
+  const mount =
+    ["/data", "/data2", "/data3"].find(
+      (it) => !draft.storage.some((entry) => entry.mount === it),
+    ) ?? "";
+  /** @param {string} id */
+  const unpick = (id) => change({ devices: togglePick(draft.devices, id) });
+
+  return html`<fieldset>
+      <legend>Hosts</legend>
+      <${Segments}
+        label="How hosts are chosen"
+        options=${[
+          ["count", "Any that fit"],
+          ["name", "By name"],
+        ]}
+        value=${draft.isByCount ? "count" : "name"}
+        onValue=${(/** @type {string} */ it) => change({ isByCount: it === "count" })}
+      />
+      ${
+        draft.isByCount
+          ? html`<${Field}
+                label="How many"
+                type="number"
+                min="1"
+                value=${draft.hostCount}
+                onValue=${(/** @type {string} */ hostCount) => change({ hostCount })}
+              />
+              ${entries("hostLabels", "host label", label)}
+              <div class="adders">${add("required label", "hostLabels", { pair: "" })}</div>`
+          : html`<${HostChips}
+              chosen=${draft.hosts}
+              offered=${hosts}
+              onValue=${(/** @type {string[]} */ all) => change({ hosts: all })}
+            />`
+      }
+    </fieldset>
+    <fieldset>
+      <legend>Devices <small>for each host</small></legend>
+      ${entries("devices", "device entry", (entry, bind, set) => (entry.ids ? picks(entry, unpick) : deviceFields(entry, bind, set, site)))}
+      <div class="adders">
+        ${add("GPUs", "devices", { kind: "gpu", count: 1 })}
+        ${add("NICs", "devices", { kind: "nic", count: 1 })}
+        ${add("raw drives", "devices", { kind: "nvme", count: 1 })}
+      </div>
+    </fieldset>
+    <fieldset>
+      <legend>Memory <small>${memory(site.memory.free_bytes)} free</small></legend>
+      ${entries("memory", "memory entry", (entry, bind, set) => memoryFields(entry, bind, set, regions))}
+      <div class="adders">
+        ${add("memory", "memory", { size: "512GiB" })}
+        ${regions.length > 0 && add("a region", "memory", { region: regions[0] })}
+      </div>
+    </fieldset>
+    <fieldset>
+      <legend>Storage</legend>
+      ${entries("storage", "storage entry", (entry, bind, set) => storageFields(entry, bind, set, volumes))}
+      <div class="adders">
+        ${add("scratch", "storage", { mount, drives: 1 })}
+        ${volumes.length > 0 && add("a volume", "storage", { mount, volume: volumes[0] })}
+      </div>
+    </fieldset>
+    <fieldset>
+      <legend>Labels</legend>
+      ${entries("labels", "label", label)}
+      <div class="adders">${add("a label", "labels", { pair: "" })}</div>
+    </fieldset>`;
+}
+
+/** @param {{ chosen: string[], offered: string[], onValue: (hosts: string[]) => void }} props */
+function HostChips({ chosen, offered, onValue }) {
+  return html`<div class="chips" role="group" aria-label="Hosts to compose on">
+    ${[...new Set([...offered, ...chosen])].map((host) => {
+      const isChosen = chosen.includes(host);
+      return html`<button
+        key=${host}
+        type="button"
+        class="chip"
+        aria-pressed=${isChosen}
+        onClick=${() => onValue(isChosen ? chosen.filter((it) => it !== host) : [...chosen, host])}
+      >
+        <${Icon} name=${isChosen ? "check" : "hosts"} />${host}
+      </button>`;
+    })}
+  </div>`;
+}
+
+/** @type {(entry: Entry, unpick: (id: string) => void) => Content} */
+function picks({ ids }, unpick) {
+  return html`<div class="chips">
+    ${ids.map(
+      (/** @type {string} */ id) =>
+        html`<button
+          key=${id}
+          type="button"
+          class="chip"
+          aria-label="Leave out ${id}"
+          onClick=${() => unpick(id)}
+        >
+          ${id}<${Icon} name="close" />
+        </button>`,
+    )}
+  </div>`;
+}
+
+/** @type {(entry: Entry, bind: Bind, set: (changes: Entry) => void, site: Api.Summary) => Content} */
+function deviceFields(entry, bind, set, site) {
+  const stock = site.devices.filter((it) => it.kind === entry.kind);
+  const models = stock.map(({ model, states }) => [
+    model,
+    `${model} (${number(states.free ?? 0)} free)`,
+  ]);
+  // The director stores a model in capitals.
+  const model =
+    stock.find((it) => it.model.toUpperCase() === entry.model)?.model ?? entry.model ?? "";
+  const choices = kinds
+    .filter((kind) => kind !== "memory")
+    .map((kind) => [kind, capital(noun(kind))]);
+  return html`<${Field} label="Count" type="number" min="0" ...${bind("count")} />
+    <${Choice}
+      label="Kind"
+      options=${choices}
+      value=${entry.kind}
+      onValue=${(/** @type {string} */ kind) => set({ kind, model: "" })}
+    />
+    <${Choice}
+      label="Model"
+      options=${[["", "Any"], ...models]}
+      ...${bind("model")}
+      value=${model}
+    />
+    <${Choice} label="Locality" options=${LOCALITIES} ...${bind("locality")} />`;
+}
+
+/** @type {(entry: Entry, set: (changes: Entry) => void) => Content} */
+function readOnly(entry, set) {
+  return html`<${Check}
+    checked=${Boolean(entry.read_only)}
+    onChange=${() => set({ read_only: !entry.read_only })}
+    >Read-only<//
+  >`;
+}
+
+/** @type {(entry: Entry, bind: Bind, set: (changes: Entry) => void, regions: string[]) => Content} */
+function memoryFields(entry, bind, set, regions) {
+  if ("region" in entry)
+    return html`<${Choice}
+        label="Region"
+        options=${regions}
+        ...${bind("region")}
+      />${readOnly(entry, set)}`;
+  return html`<${Field} label="Size" ...${bind("size")} />
+    <${Choice}
+      label="As"
+      options=${[
+        ["ram", "System RAM"],
+        ["dax", "A dax device"],
+      ]}
+      ...${bind("mode", "ram")}
+    />
+    <${Choice} label="Interleave" options=${INTERLEAVES} ...${bind("interleave")} />`;
+}
+
+/** @type {(entry: Entry, bind: Bind, set: (changes: Entry) => void, volumes: string[]) => Content} */
+function storageFields(entry, bind, set, volumes) {
+  const isVolume = "volume" in entry;
+  return html`<${Field} label="Mount at" ...${bind("mount")} />
+    ${
+      isVolume
+        ? html`<${Choice} label="Volume" options=${volumes} ...${bind("volume")} />`
+        : html`<${Field} label="Drives" type="number" min="1" ...${bind("drives")} />
+            <${Field} label="At least" placeholder="10TB" ...${bind("size")} />`
+    }
+    <${Choice} label="GPUDirect" options=${GDS} ...${bind("gds", "prefer")} />
+    ${isVolume && readOnly(entry, set)}`;
+}

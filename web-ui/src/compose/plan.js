@@ -1,0 +1,88 @@
+// What a request would come to: a dry run's placement, or its refusal with the nearest fit.
+
+import { html } from "../lib/html.js";
+import { Refusal } from "../lib/api.js";
+import { distinct, holdings, memory } from "../lib/format.js";
+import { Narrowest } from "../map/picture.js";
+import { findingsOf } from "../pages/claims.js";
+import { Findings } from "../ui/findings.js";
+import { Facts, Failure, Notice } from "../ui/page.js";
+import { State } from "../ui/state.js";
+import { Prose } from "../ui/text.js";
+
+const HOSTS_SHOWN = 6;
+
+/** @type {Record<string, string>} */
+const TARGETS = { nic: "NICs", gpu: "other GPUs" };
+
+/** @param {Api.Claim[]} claims */
+function names(claims) {
+  return claims
+    .map((it) => (it.size_bytes ? `${memory(it.size_bytes)} of ${it.device}` : it.device))
+    .join(", ");
+}
+
+/** @param {{ plan: Api.Composition, before?: Api.Composition }} props */
+export function Plan({ plan, before }) {
+  const staying = plan.claims.filter((claim) => !claim.leaving);
+  const placement = plan.hosts.slice(0, HOSTS_SHOWN).map((host) => {
+    const here = Map.groupBy(
+      staying.filter((claim) => claim.host === host),
+      (claim) => claim.chassis,
+    );
+    const lines = [...here].map(
+      ([chassis, all]) => html`<div>${names(all)} <span class="muted">in ${chassis}</span></div>`,
+    );
+    return [host, lines.length ? lines : "nothing"];
+  });
+  /** @param {Api.Claim} claim */
+  const isNew = ({ device, host, offset_bytes }) =>
+    !before?.claims.some(
+      (it) => it.device === device && it.host === host && it.offset_bytes === offset_bytes,
+    );
+  const verdicts = [...Map.groupBy(plan.paths, (path) => TARGETS[path.kind] ?? path.to)].map(
+    ([to, paths]) => {
+      const counts = [...Map.groupBy(paths, (path) => path.verdict)];
+      return [
+        `To ${to}`,
+        html`<span class="key"
+          >${counts.map(([it, all]) => html`<${State} state=${it}>${all.length} ${it}<//>`)}</span
+        >`,
+      ];
+    },
+  );
+  const findings = [...findingsOf(plan), ...plan.paths.flatMap((path) => path.findings)];
+  const notes = distinct((plan.memory ?? []).flatMap((it) => it.rounding ?? []));
+  const more = plan.hosts.length - HOSTS_SHOWN;
+
+  return html`<${Notice} tone="good" title="It fits"
+      ><p>${holdings(staying) || "Nothing"} in all.</p><//
+    >
+    ${plan.erases.length > 0 && html`<${Notice} tone="warn" title="This would erase data"><p>Everything on ${plan.erases.join(", ")}.</p><//>`}
+    ${
+      plan.claims.some((claim) => claim.needs_power_off) &&
+      html`<${Notice} tone="warn" title="A host would have to be switched off"
+        ><p>It cannot change while it runs.</p><//
+      >`
+    }
+    ${before && html`<${Facts} of=${{ Adds: names(staying.filter(isNew)), "Gives up": names(plan.claims.filter((it) => it.leaving)) }} />`}
+    <h3>Placement</h3>
+    <${Facts} of=${Object.fromEntries(placement)} />
+    ${more > 0 && html`<p class="muted">And ${more} more.</p>`}
+    ${notes.map((it) => html`<p class="muted"><${Prose} text=${it} /></p>`)}
+    ${
+      verdicts.length > 0 &&
+      html`<h3>Paths from its GPUs, as predicted</h3>
+        <${Facts} of=${Object.fromEntries(verdicts)} />`
+    }
+    <${Narrowest} composition=${plan} />
+    ${findings.length > 0 && html`<${Findings} of=${findings} />`}`;
+}
+
+/** @param {{ error: Error, onTake: (spec: Api.Spec) => void }} props */
+export function Refused({ error, onTake }) {
+  const nearest = error instanceof Refusal && error.problem.nearest;
+  return html`<${Failure} error=${error}>
+    ${nearest && html`<button type="button" onClick=${() => onTake(nearest)}>Use the nearest fit</button>`}
+  <//>`;
+}

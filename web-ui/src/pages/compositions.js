@@ -1,0 +1,143 @@
+// The list of compositions, and one composition.
+
+import { useRef } from "../vendor/preact.js";
+import { html } from "../lib/html.js";
+import { allowRestart, compositionActions, retry } from "../actions/compositions.js";
+import { yaml } from "../compose/request.js";
+import { Refusal } from "../lib/api.js";
+import { holdings, number, pairs } from "../lib/format.js";
+import { useGet, useSummary } from "../lib/live.js";
+import { href, tenant } from "../lib/router.js";
+import { Narrowest, Picture, useRack } from "../map/picture.js";
+import { rackOf, racks } from "../map/rack.js";
+import { button } from "../ui/dialog.js";
+import { findingsPanel } from "../ui/findings.js";
+import { ListPage } from "../ui/list.js";
+import { Awaited, Empty, Notice, Page, Panel, whenLoaded } from "../ui/page.js";
+import { State } from "../ui/state.js";
+import { Prose, Snippet, ago, link, links, tags } from "../ui/text.js";
+import { Claims, Memory, Mounts, Paths, findingsOf } from "./claims.js";
+import { Activity } from "./history.js";
+
+/** @type {import("../ui/table.js").Column<Api.Composition>[]} */
+const COLUMNS = [
+  { title: "Name", text: (it) => it.name, cell: (it) => link("compositions", it.name) },
+  { title: "State", text: (it) => it.state, cell: (it) => html`<${State} state=${it.state} />` },
+  { title: "Hosts", text: (it) => it.hosts.join(" "), cell: (it) => links("hosts", it.hosts, 2) },
+  { title: "Has", text: (it) => holdings(it.claims), style: "prose" },
+  {
+    title: "Labels",
+    text: (it) => pairs(it.spec.labels).join(", "),
+    cell: (it) => tags(it.spec.labels),
+    style: "prose",
+    isOptional: true,
+  },
+  { title: "Created", text: (it) => it.created_at, cell: (it) => ago(it.created_at) },
+  { title: "By", text: (it) => it.created_by },
+  { title: "Last error", text: (it) => it.last_error?.detail, style: "prose", isOptional: true },
+  { title: "Devices", text: (it) => it.claims.map((claim) => claim.device).join(" "), cell: null },
+];
+
+export function Compositions() {
+  const filters = [
+    { key: "state", options: ["composing", "ready", "degraded", "decomposing", "failed"] },
+    { key: "host" },
+    { key: "label", example: "key=value" },
+  ];
+  const ifEmpty = html`<p>A composition gives hosts GPUs, drives and memory from the pool.</p>
+    <a class="button primary" href=${href(["compose"])}>Compose the first</a>`;
+  return html`<${ListPage}
+    list="compositions"
+    scope=${{ tenant: tenant(), paths: "false" }}
+    filters=${filters}
+    columns=${COLUMNS}
+    id=${(/** @type {Api.Composition} */ it) => it.id}
+    lead="What hosts have been given."
+    ifEmpty=${ifEmpty}
+  />`;
+}
+
+/** @param {{ name: string }} props */
+export function Composition({ name }) {
+  /** @type {import("../lib/live.js").Live<Api.Composition>} */
+  const { data: it, error } = useGet(["compositions", name], { tenant: tenant() });
+  const wasThere = useRef(false);
+  wasThere.current ||= Boolean(it);
+  if (!it && wasThere.current && error instanceof Refusal && error.problem.status === 404) {
+    return html`<${Page} title=${name} list="compositions">
+      <${Empty} icon="good" title="It is decomposed"
+        ><p>Its hosts no longer have anything of it.</p><//
+      >
+      <${Activity} about=${{ composition: name, tenant: tenant() }} />
+    <//>`;
+  }
+  if (!it) return html`<${Awaited} list="compositions" name=${name} error=${error} />`;
+
+  const ready = it.claims.filter((claim) => claim.phase === "ready" && !claim.waiting_for).length;
+  const count =
+    it.state === "decomposing"
+      ? `${number(it.claims.length)} left`
+      : `${number(ready)} of ${number(it.claims.length)} ready`;
+  const lead = html`${holdings(it.claims) || "Nothing"} on ${links("hosts", it.hosts, 5)}.
+  Composed${" "} ${ago(it.created_at)} by ${it.created_by}. ${tags(it.spec.labels)}`;
+  const badge = html`<span role="status"><${State} state=${it.state} /></span>`;
+  return html`<${Page}
+    title=${it.name}
+    list="compositions"
+    badge=${badge}
+    lead=${lead}
+    actions=${compositionActions(it)}
+  >
+    <${Troubles} composition=${it} />
+    ${it.claims.length > 0 && html`<${Panel} title="Claims" aside=${count} isFlush><${Claims} composition=${it} /><//>`}
+    ${it.mounts.length > 0 && html`<${Panel} title="Mounts" isFlush><${Mounts} composition=${it} /><//>`}
+    ${Boolean(it.memory?.length) && html`<${Panel} title="Memory" isFlush><${Memory} composition=${it} /><//>`}
+    ${findingsPanel(findingsOf(it))}
+    ${it.paths.length > 0 && html`<${Panel} title="Paths from its GPUs"><${Paths} composition=${it} /><//>`}
+    ${it.claims.length > 0 && html`<${InTheRack} composition=${it} />`}
+    <div class="columns">
+      <${Activity} about=${{ composition: it.name, tenant: it.tenant }} />
+      <${Panel} title="Request" aside="Revision ${it.revision}"
+        ><${Snippet} label="the YAML" text=${yaml(it.spec)}
+      /><//>
+    </div>
+  <//>`;
+}
+
+/** @param {{ composition: Api.Composition }} props */
+function Troubles({ composition }) {
+  const { last_error: problem, state, claims, erases } = composition;
+  const title = state === "failed" ? "It did not come up" : "Its last change was rolled back";
+  return html`${
+    problem &&
+    html`<${Notice} tone="bad" title=${title}>
+      <p><${Prose} text=${problem.detail} /></p>
+      ${state === "failed" && button("Try again", () => retry(composition))}
+    <//>`
+  }
+  ${
+    claims.some((claim) => claim.needs_power_off) &&
+    html`<${Notice} tone="warn" title="A host must be switched off first">
+      <p>Switch it off and say so on its page or, if it has a BMC, let Laneyard restart it.</p>
+      ${button("Allow a restart…", () => allowRestart(composition))}
+    <//>`
+  }
+  ${erases.length > 0 && html`<${Notice} tone="warn" title="Being erased as they leave"><p>${links("devices", erases, 20)}</p><//>`}`;
+}
+
+/** @param {{ composition: Api.Composition }} props */
+function InTheRack({ composition }) {
+  const summary = useSummary();
+  const contents = useRack(
+    rackOf(racks(summary.data?.fabrics ?? []), composition.claims[0].fabric),
+  );
+  const aside = html`<a href=${href(["map"], { composition: composition.name })}>Open the map</a>`;
+  return html`<${Panel} title="In the rack" aside=${aside} isFlush>
+    ${whenLoaded(
+      summary.error ? { error: summary.error, isStale: false } : contents,
+      (data) =>
+        html` <div class="chosen"><${Narrowest} composition=${composition} /></div>
+          <${Picture} contents=${data} composition=${composition} />`,
+    )}
+  <//>`;
+}

@@ -1,0 +1,154 @@
+// The fabric map.
+
+import { useState } from "../vendor/preact.js";
+import { html } from "../lib/html.js";
+import { countOf, holdings, tally, total } from "../lib/format.js";
+import { useGet, useSummary } from "../lib/live.js";
+import { adjust, href, place, tenant } from "../lib/router.js";
+import { Narrowest, Picture, RackChoice, useRack } from "../map/picture.js";
+import { rackOf, racks } from "../map/rack.js";
+import { Segments } from "../ui/form.js";
+import { Icon } from "../ui/icon.js";
+import { Meter, shares } from "../ui/meter.js";
+import { Empty, Failure, Page, whenLoaded } from "../ui/page.js";
+import { State } from "../ui/state.js";
+import { link, links } from "../ui/text.js";
+
+const COLOURS = [
+  ["owner", "Owner"],
+  ["health", "Health"],
+];
+
+export function MapPage() {
+  const { query } = place.value;
+  const summary = useSummary();
+  /** @type {import("../lib/live.js").Live<Api.Composition>} */
+  const chosen = useGet(query.composition ? ["compositions", query.composition] : null, {
+    tenant: tenant(),
+  });
+  const all = racks(summary.data?.fabrics ?? []);
+  const rack = rackOf(all, query.fabric ?? chosen.data?.claims[0]?.fabric);
+  const contents = useRack(rack);
+  const [picked, setPicked] = useState(/** @type {string[]} */ ([]));
+  const colour = query.colour === "health" ? "health" : "owner";
+  const fabric = rack?.fabrics[0].name;
+
+  /** @param {string} other */
+  const show = (other) => {
+    setPicked([]);
+    adjust({ fabric: other });
+  };
+  /** @param {Api.Device} device */
+  const toggle = ({ id }) =>
+    setPicked(picked.includes(id) ? picked.filter((it) => it !== id) : [...picked, id]);
+
+  const actions = html`<${RackChoice} all=${all} rack=${rack} onValue=${show} />
+    <${Segments}
+      label="Colour by"
+      options=${COLOURS}
+      value=${colour}
+      onValue=${(/** @type {string} */ it) => adjust({ colour: it !== "owner" && it })}
+    />`;
+  /** @param {import("../map/picture.js").Contents} data */
+  const draw = (data) =>
+    html`<div class="panel" aria-busy=${contents.isStale}>
+      <${Owners} contents=${data} fabric=${fabric} />
+      ${chosen.data && html`<${Chosen} composition=${chosen.data} />`}
+      <${Picture}
+        contents=${data}
+        colour=${colour}
+        composition=${chosen.data}
+        picked=${picked}
+        onPick=${toggle}
+      />
+    </div>`;
+  const lead = "Choose a composition to light up its paths, or pick free slots to compose them.";
+  return html`<${Page} title="Map" lead=${lead} actions=${rack && actions}>
+    ${all.length > 1 && html`<${Site} all=${all} rack=${rack} onValue=${show} />`}
+    ${chosen.error && html`<${Failure} error=${chosen.error} />`}
+    ${whenLoaded(summary, () => (rack ? whenLoaded(contents, draw) : html`<${NoFabrics} />`))}
+    ${
+      picked.length > 0 &&
+      html`<div class="tray" role="region" aria-label="Picked devices">
+        <span><b>${tally(picked)}:</b> ${links("devices", picked, 6)}</span>
+        <button onClick=${() => setPicked([])}>Clear</button>
+        <a class="button primary" href=${href(["compose"], { fabric, devices: picked.join(",") })}
+          >Compose these</a
+        >
+      </div>`
+    }
+  <//>`;
+}
+
+export function NoFabrics() {
+  return html`<${Empty} icon="fabrics" title="No fabric has reported yet">
+    <p>Run <code>laneyard fabrics enrol NAME</code>, and start the agent with what that prints.</p>
+  <//>`;
+}
+
+/** @param {{ contents: import("../map/picture.js").Contents, fabric?: string }} props */
+function Owners({ contents, fabric }) {
+  /** @param {import("../map/rack.js").Owner} owner */
+  const chip = (owner) => {
+    const { id, list, name } = owner;
+    const style = `chip hue-${contents.hues.get(id)}`;
+    if (list !== "compositions") {
+      return html`<a key=${id} class=${style} href=${href([list, name], { tenant: owner.tenant })}>
+        <${Icon} name=${list} />${name}<small>${list.slice(0, -1)}</small>
+      </a>`;
+    }
+    const isChosen = place.value.query.composition === name && tenant() === owner.tenant;
+    const choose = () => adjust({ fabric, composition: !isChosen && name, tenant: owner.tenant });
+    return html`<button key=${id} class=${style} aria-pressed=${isChosen} onClick=${choose}>
+      <${Icon}
+        name=${list}
+      />${name}${owner.tenant !== tenant() && html`<small>${owner.tenant}</small>`}
+    </button>`;
+  };
+  return html`<div class="owners" role="group" aria-label="Owners">
+    ${contents.owners.length ? contents.owners.map(chip) : html`<span class="muted">Nothing here is yours yet.</span>`}
+  </div>`;
+}
+
+/** @param {{ composition: Api.Composition }} props */
+function Chosen({ composition }) {
+  const { name, state, hosts, claims } = composition;
+  return html`<div class="chosen" role="status">
+    <p>
+      <b>${link("compositions", name, composition.tenant)}</b> <${State} state=${state} />
+      <span>${holdings(claims) || "Nothing"} on ${links("hosts", hosts, 4)}</span>
+    </p>
+    <${Narrowest} composition=${composition} />
+  </div>`;
+}
+
+/**
+ * Every rack at a glance. It is for the pointer; the keyboard has the menu of racks.
+ * @param {{ all: import("../map/rack.js").Rack[], rack?: import("../map/rack.js").Rack, onValue: (fabric: string) => void }} props
+ */
+function Site({ all, rack, onValue }) {
+  const tiles = all.map((it) => {
+    const each = it.fabrics.map((fabric) => shares(fabric.devices));
+    const [claimed, free, other] = /** @type {const} */ (["claimed", "free", "other"]).map(
+      (share) => each.reduce((sum, fabric) => sum + fabric[share], 0),
+    );
+    const isTroubled = it.fabrics.some((fabric) => fabric.concerns > 0);
+    const count = countOf(total({ claimed, free, other }), "device");
+    const said = `${it.name}: ${free} of ${count} free${isTroubled ? "; it needs a person" : ""}`;
+    return html`<button
+      key=${it.name}
+      tabindex="-1"
+      title=${said}
+      aria-label=${said}
+      aria-pressed=${it === rack}
+      onClick=${() => onValue(it.fabrics[0].name)}
+    >
+      ${all.length <= 24 && html`<span>${it.name}</span>`}
+      ${isTroubled && html`<${Icon} name="warn" />`}
+      <${Meter} claimed=${claimed} free=${free} other=${other} />
+    </button>`;
+  });
+  return html`<div class="site ${all.length > 24 ? "dense" : ""}" role="group" aria-label="Racks">
+    ${tiles}
+  </div>`;
+}

@@ -1,0 +1,160 @@
+// What is free, in use, broken or stuck, and what needs a person now.
+
+import { useState } from "../vendor/preact.js";
+import { html } from "../lib/html.js";
+import { capital, memory, noun, number, total } from "../lib/format.js";
+import { useSummary } from "../lib/live.js";
+import { href } from "../lib/router.js";
+import { Meter, shares } from "../ui/meter.js";
+import { Empty, Page, Panel, whenLoaded } from "../ui/page.js";
+import { State } from "../ui/state.js";
+import { Table } from "../ui/table.js";
+import { Prose, ago, link, some } from "../ui/text.js";
+import { Activity } from "./history.js";
+import { NoFabrics } from "./map.js";
+
+const FIRST_CONCERNS = 6;
+
+export function Overview() {
+  const actions = html`<a class="button" href=${href(["map"])}>Open the map</a>`;
+  return html`<${Page} title="Overview" actions=${actions}>
+    ${whenLoaded(useSummary(), (site) =>
+      site.fabrics.length === 0
+        ? html`<${NoFabrics} />`
+        : html`<${Cards} site=${site} />
+            <${Concerns} site=${site} />
+            <div class="columns">
+              <${Pool} site=${site} />
+              <${Activity} title="Latest" most=${8} isBrief />
+            </div>`,
+    )}
+  <//>`;
+}
+
+/** @param {{ site: Api.Summary }} props */
+function Cards({ site }) {
+  /** @param {string} kind */
+  const ofKind = (kind) => {
+    const sum = { claimed: 0, free: 0, other: 0 };
+    for (const stock of site.devices.filter((it) => it.kind === kind)) {
+      const { claimed, free, other } = shares(stock.states);
+      Object.assign(sum, {
+        claimed: sum.claimed + claimed,
+        free: sum.free + free,
+        other: sum.other + other,
+      });
+    }
+    return card(`${noun(kind)}s`, kind, sum, number);
+  };
+  const { size_bytes: size, free_bytes: free, claimed_bytes: claimed } = site.memory;
+  return html`<div class="cards">
+    ${ofKind("gpu")} ${ofKind("nvme")}
+    ${card("Pooled memory", "memory", { claimed, free, other: size - claimed - free }, memory)}
+    ${tallyCard("compositions", site.compositions)} ${tallyCard("hosts", site.hosts)}
+  </div>`;
+}
+
+/**
+ * @param {string} title
+ * @param {string} kind
+ * @param {ReturnType<typeof shares>} amounts
+ * @param {(amount: number) => string} inWords
+ */
+function card(title, kind, amounts, inWords) {
+  const { claimed, free, other } = amounts;
+  return (
+    total(amounts) > 0 &&
+    html`<a class="card" href=${href(["devices"], { kind })}>
+      <h2>${title}</h2>
+      <p class="figure">${inWords(free)} <small>free of ${inWords(total(amounts))}</small></p>
+      <${Meter} ...${amounts} />
+      <p class="key">
+        <span><i class="share-claimed" />${inWords(claimed)} in use</span>
+        ${other > 0 && html`<span><i class="share-other" />${inWords(other)} withheld</span>`}
+      </p>
+    </a>`
+  );
+}
+
+/**
+ * @param {string} list
+ * @param {Api.Tally} states
+ */
+function tallyCard(list, states) {
+  return html`<a class="card" href=${href([list])}>
+    <h2>${capital(list)}</h2>
+    <p class="figure">${number(total(states))}</p>
+    <p class="key">
+      ${Object.entries(states).map(([state, count]) => html`<${State} state=${state}>${number(count)} ${state}<//>`)}
+    </p>
+  </a>`;
+}
+
+/** @param {{ site: Api.Summary }} props */
+function Concerns({ site: { concerns, concern_counts: counts } }) {
+  const [isWhole, setWhole] = useState(false);
+  const shown = isWhole ? concerns : concerns.slice(0, FIRST_CONCERNS);
+  const aside = Object.entries(counts).map(
+    ([it, count]) => html`<${State} state=${it}>${number(count)} ${it}<//>`,
+  );
+  return html`<${Panel} title="Needs a person" aside=${aside} isFlush>
+    ${
+      concerns.length === 0
+        ? html`<${Empty} icon="good" title="Nothing is broken, stuck or undecided" />`
+        : html`<ul class="findings">
+            ${shown.map(
+              ({ trouble, about, name, tenant, detail, fix, since }) =>
+                html`<li>
+                  <${State} state=${trouble} />
+                  <div>
+                    <p>
+                      <b>${capital(about)} ${link(`${about}s`, name, tenant)}.</b>
+                      <${Prose} text=${detail} />
+                      ${since && html` <span class="muted">It began ${ago(since)}.</span>`}
+                    </p>
+                    ${fix && html`<p class="muted"><${Prose} text=${fix} /></p>`}
+                  </div>
+                </li>`,
+            )}
+          </ul>`
+    }
+    ${
+      total(counts) > shown.length &&
+      html`<footer class="pager">
+        <span>${shown.length} of ${number(total(counts))}</span>
+        ${!isWhole && html`<button onClick=${() => setWhole(true)}>Show more</button>`}
+      </footer>`
+    }
+  <//>`;
+}
+
+/** @param {{ site: Api.Summary }} props */
+function Pool({ site }) {
+  /** @typedef {Api.Summary["devices"][number]} Stock */
+  /** @type {(stock: Stock, state: string, text?: string) => Content} */
+  const count = ({ kind, model, states }, state, text = "") =>
+    states[state]
+      ? html`<a href=${href(["devices"], { kind, model, state })}
+          >${number(states[state])}${text}</a
+        >`
+      : null;
+  /** @param {Stock} stock */
+  const others = (stock) =>
+    Object.keys(stock.states).filter((state) => !["free", "claimed"].includes(state));
+  /** @type {import("../ui/table.js").Column<Stock>[]} */
+  const columns = [
+    { title: "Model", text: (it) => it.model, style: "prose" },
+    { title: "Kind", text: (it) => it.kind },
+    { title: "Free", cell: (it) => count(it, "free"), style: "figure" },
+    { title: "In use", cell: (it) => count(it, "claimed"), style: "figure" },
+    {
+      title: "Withheld",
+      cell: (it) => some(others(it).map((state) => count(it, state, ` ${state}`))),
+      style: "prose",
+      isOptional: true,
+    },
+  ];
+  return html`<${Panel} title="Pool" isFlush
+    ><${Table} label="Devices by model" columns=${columns} rows=${site.devices}
+  /><//>`;
+}
