@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use laneyard_api::rest::{Concern, DeviceState, Stock, Summary, Tally};
-use laneyard_api::{Kind, count_of, list};
+use laneyard_api::{ByteSize, Kind, count_of, list};
 
 use crate::Context;
 use crate::output::{details, maybe, sections, table};
@@ -11,7 +11,11 @@ pub(crate) async fn status(cx: &Context) -> Result<()> {
     cx.out.show(&cx.client.get(&["summary"]).send().await?.json, |it: Summary| {
         let memory = (it.memory.size_bytes.0 > 0).then(|| {
             let it = &it.memory;
-            format!("{} free and {} claimed, of {}", it.free_bytes, it.claimed_bytes, it.size_bytes)
+            let (free, claimed, size) = (it.free_bytes, it.claimed_bytes, it.size_bytes);
+            let rest =
+                Some(ByteSize(size.0.saturating_sub(free.0 + claimed.0))).filter(|it| it.0 > 0);
+            let rest = maybe(rest.map(|rest| format!("; {rest} is reserved, dirty or withheld")));
+            format!("{free} free and {claimed} claimed, of {size}{rest}")
         });
         let or_none = |text: String| if text.is_empty() { "none".to_owned() } else { text };
         let totals = details([

@@ -19,7 +19,7 @@ const racks = Number(process.argv[2] ?? 200);
 const VIEWS = {
   overview: {
     path: "/",
-    drawn: ".cards .figure",
+    drawn: ".cards .figure >> nth=4",
     use: async (page) => {
       await page.getByRole("link", { name: /^NVMe drives/ }).click();
       await page.locator("a[href='/devices/nvme-1']").waitFor();

@@ -147,6 +147,9 @@ pub struct Host {
     pub agentless: bool,
     /// It has been declared off, and must stay off until this is false again.
     pub keep_off: bool,
+    /// Whether Laneyard can restart it.
+    #[serde(default)]
+    pub has_bmc: bool,
     /// Laneyard is switching it off and on through its BMC.
     #[serde(default)]
     pub restarting: bool,

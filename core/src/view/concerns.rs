@@ -70,15 +70,15 @@ pub(super) fn of_fabric(model: &Model, fabric: &Fabric) -> Vec<Concern> {
     all
 }
 
-/// How a host is set up is left to `hosts check`.
+/// How a host is set up is left to `hosts check`. So is a stray, which any release can cause briefly.
 pub(super) fn of_host(model: &Model, host: &Host) -> Vec<Concern> {
-    use FindingCode::{AgentAway, LinkErrors, Maintenance, NarrowLink, Stray, Stuck};
+    use FindingCode::{AgentAway, LinkErrors, Maintenance, NarrowLink, Stuck};
     let is_excused = host.maintenance.is_some() || host.keep_off || host.is_restarting();
     let trouble = |it: &Finding| match FindingCode::ALL.iter().find(|code| it.code.is(**code))? {
         Maintenance => None,
         AgentAway if is_excused => None,
         Stuck => Some(Trouble::Stuck),
-        NarrowLink | LinkErrors | Stray => Some(Trouble::Broken),
+        NarrowLink | LinkErrors => Some(Trouble::Broken),
         _ => it.severity.is(Severity::Problem).then_some(Trouble::Broken),
     };
     let all = findings::of_host(model, host).into_iter();
@@ -99,13 +99,17 @@ pub(super) fn of_device(
     };
     // One that a person has taken out for repair is expected to be missing.
     let is_unexpected = || model.maintenance(device).is_none();
+    let is_replaced = || {
+        let mut on_port = model.devices_at(&device.place.fabric_port());
+        on_port.any(|it| it.present && it.place.index == device.place.index)
+    };
     let has_fault = device.memory.as_ref().is_some_and(|it| it.fault.is_some());
     let (trouble, fix) = match state {
         _ if device.present && (has_fault || !device.poisoned.is_empty()) => (
             Trouble::Broken,
             Some(format!("Replace it, or repair it and run `laneyard devices admit {id}`")),
         ),
-        DeviceState::Unreachable if !device.present && is_unexpected() => (
+        DeviceState::Unreachable if !device.present && is_unexpected() && !is_replaced() => (
             Trouble::Broken,
             Some(format!(
                 "Put it back or, if it is gone for good, `laneyard devices maintain {id}`"

@@ -170,6 +170,7 @@ pub fn host(model: &Model, host: &Host, tenant: &TenantName) -> rest::Host {
         cleaning: host.cleaning,
         agentless: host.agentless,
         keep_off: host.keep_off,
+        has_bmc: model.bmc_of(name).is_some(),
         restarting: host.is_restarting(),
         power: model.power_answer(host).map(|outcome| match outcome {
             PowerOutcome::On => Power::On.into(),

@@ -7,6 +7,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use axum::Json;
+use axum::extract::path::ErrorKind;
 use axum::extract::rejection::PathRejection;
 use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::request::Parts;
@@ -44,7 +45,14 @@ impl<T: DeserializeOwned + Send> FromRequestParts<App> for Path<T> {
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Reply<Self> {
         let path = axum::extract::Path::from_request_parts(parts, app).await;
-        path.map(|path| Self(path.0)).map_err(|error: PathRejection| invalid(error.body_text()))
+        path.map(|path| Self(path.0)).map_err(|error| match &error {
+            PathRejection::FailedToDeserializePathParams(failure)
+                if let ErrorKind::DeserializeError { message, .. } = failure.kind() =>
+            {
+                invalid(message)
+            }
+            _ => invalid(error.body_text()),
+        })
     }
 }
 

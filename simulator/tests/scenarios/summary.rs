@@ -57,6 +57,14 @@ fn a_missing_device_is_a_concern_until_someone_says_it_is_in_maintenance() {
 }
 
 #[test]
+fn of_a_swap_only_the_newcomer_is_a_concern() {
+    let mut site = Site::new(rack(1, &["H100 H100"]));
+    site.swap(&site.device("gpu-1").port, 0);
+    site.settle();
+    assert_eq!(concerns(&site, None), ["undecided device gpu-3"]);
+}
+
+#[test]
 fn a_sign_in_outlasts_a_restart_but_not_its_time() {
     let mut site = Site::new(rack(1, &["H100 H100"]));
     let [token, session] = ["token", "session"].map(Fingerprint::of);

@@ -35,6 +35,14 @@ function loose({ hosts, claims, mounts }) {
   return hosts.length === 1 ? own : [];
 }
 
+/**
+ * Those that it has been told to leave, but is still on.
+ * @param {Api.Composition} composition
+ */
+export function formerHosts({ hosts, claims, mounts }) {
+  return distinct([...claims, ...mounts].map((it) => it.host)).filter((it) => !hosts.includes(it));
+}
+
 /** @param {Api.Composition} it */
 export function compositionActions(it) {
   if (it.state === "decomposing")
@@ -45,6 +53,9 @@ export function compositionActions(it) {
     hasLoose && button("Move devices…", () => move(it)),
     hasLoose && button("Remove devices…", () => remove(it)),
     it.mounts.length > 0 && button("Verify…", () => verify(it)),
+    isAdmin() &&
+      formerHosts(it).length > 0 &&
+      button("Force…", () => decompose(it, true), "danger"),
     button("Decompose…", () => decompose(it, false), "danger"),
   ];
 }
@@ -143,12 +154,19 @@ function decompose(it, mustForce) {
       query: { ...query, force: mustForce || form.has("force") },
     });
   };
-  const hosts = [["", "All of its hosts"], ...it.hosts.map((host) => [host, `Only ${host}`])];
+  /** @param {string} host */
+  const only = (host) => [host, `Only ${host}`];
+  // What is forced is only what is leaving already.
+  const isPartial = mustForce && it.state !== "decomposing";
+  const all = distinct([...it.hosts, ...formerHosts(it)]);
+  const hosts = isPartial
+    ? formerHosts(it).map(only)
+    : [["", "All of its hosts"], ...all.map(only)];
   ask({
     title: mustForce ? `Force the release of ${it.name}` : `Decompose ${it.name}`,
     verb: mustForce ? "Force" : "Decompose",
     name: it.name,
-    fields: html`${it.hosts.length > 1 && html`<${Choice} label="Release" name="host" options=${hosts} />`}
+    fields: html`${all.length > 1 && html`<${Choice} label="Release" name="host" options=${hosts} />`}
     ${isAdmin() && !mustForce && html`<${Check} name="force">Force it: take even what is in use, or on a silent host<//>`}`,
     // One with nothing to wait for goes at once, so its dry run has no body.
     preview: async (form) => (await release(form, { dry_run: true })) ?? { ...it, erases: [] },
@@ -156,6 +174,7 @@ function decompose(it, mustForce) {
       /** @param {{ host: string }} thing */
       const isLeaving = ({ host }) => !form.get("host") || host === form.get("host");
       const mounts = it.mounts.filter(isLeaving);
+      if (!it.claims.some(isLeaving) && mounts.length === 0) return null;
       const scratch = distinct(mounts.filter((mount) => !mount.volume).map((mount) => mount.mount));
       const kept = distinct(
         [
@@ -188,11 +207,8 @@ export function retry(it) {
   });
 }
 
-/** @param {Api.Composition} it */
-export function allowRestart(it) {
-  const hosts = distinct(
-    it.claims.filter((claim) => claim.needs_power_off).map((claim) => claim.host),
-  );
+/** @type {(it: Api.Composition, hosts: string[]) => void} */
+export function allowRestart(it, hosts) {
   const query = { allow_restart: true };
   ask({
     title: `Allow a restart for ${it.name}`,
@@ -203,7 +219,7 @@ export function allowRestart(it) {
       await (it.state === "decomposing"
         ? request(it, "DELETE", [], { query })
         : request(it, "PUT", [], { query, body: it.spec }));
-      return "Those with a BMC will be restarted.";
+      return `${hosts.join(", ")} will be restarted.`;
     },
   });
 }

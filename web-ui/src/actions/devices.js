@@ -56,12 +56,13 @@ function quarantine({ id }) {
 }
 
 /** @param {Api.Device} device */
-function admit({ id, quarantine, needs_cleaning }) {
+function admit({ id, kind, quarantine, needs_cleaning }) {
   ask({
     title: `Admit ${id}`,
     verb: "Admit",
     name: id,
     fields: html`<p>This ends its quarantine, whose reason was: ${quarantine}</p>
+      ${needs_cleaning && kind === "nvme" && html`<p>It may hold data. If that is not wanted, use <b>Erase</b> instead, and if it is, <b>Import as a volume</b>.</p>`}
       ${needs_cleaning && html`<${Check} name="as_is">Lend it as it is, without cleaning it<//>`}`,
     loss: (_, form) =>
       form.has("as_is") && html`<p>Whatever ${id} holds will go to its next user.</p>`,

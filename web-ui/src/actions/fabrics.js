@@ -1,11 +1,28 @@
 // What an administrator can do to a fabric and its chassis.
 
 import { html } from "../lib/html.js";
-import { send } from "../lib/api.js";
+import { gather, send } from "../lib/api.js";
+import { distinct } from "../lib/format.js";
+import { owners } from "../map/rack.js";
 import { ask } from "../ui/dialog.js";
 import { Check } from "../ui/form.js";
-import { State, adoption } from "../ui/state.js";
+import { Facts } from "../ui/page.js";
+import { adoption } from "../ui/state.js";
+import { some } from "../ui/text.js";
 import { maintenance } from "./withholding.js";
+
+/**
+ * Who has a device now, and would not have it then.
+ * @param {Api.Device[]} before
+ * @param {Api.Device[]} after
+ */
+function losers(before, after) {
+  const kept = new Map(after.map((it) => [it.id, owners([it]).map((owner) => owner.id)]));
+  const all = before.flatMap((it) =>
+    owners([it]).filter((owner) => kept.get(it.id)?.includes(owner.id) === false),
+  );
+  return distinct(all.map((owner) => `${owner.tenant}/${owner.name}`));
+}
 
 /** @param {Api.Fabric} fabric */
 export function adopt(fabric) {
@@ -24,18 +41,39 @@ export function adopt(fabric) {
       <${Check} name="erase" defaultChecked=${isAdopted}
         >Erase the drives and memory that are quarantined because they may hold someone's data<//
       >`,
-    preview: (form) => request(form, { dry_run: true }),
-    outcome: ({ devices }) =>
-      html`<p class="key">
-        Afterwards:
-        ${[...Map.groupBy(devices, (it) => it.state)].map(([state, all]) => html`<${State} state=${state}>${all.length} ${state}<//>`)}
-      </p>`,
-    // Even with none listed, one that turns up meanwhile would be erased.
-    loss: ({ erases }, form) =>
-      (form.has("erase") || erases.length > 0) &&
-      html`<p>
-        ${erases.length ? `Everything on ${erases.join(", ")} will be erased.` : "There is none to erase just now."}
-      </p>`,
+    preview: async (form) => {
+      /** @type {[Api.Adoption, Api.Page<Api.Device>]} */
+      const [after, before] = await Promise.all([
+        request(form, { dry_run: true }),
+        gather("devices", { fabric: name }),
+      ]);
+      return { ...after, losers: losers(before.items, after.devices) };
+    },
+    outcome: ({ devices }) => {
+      const states = [...Map.groupBy(devices, (it) => it.state)];
+      const facts = states.map(([state, all]) => [
+        state,
+        some(
+          all.map((it) => it.id),
+          24,
+        ),
+      ]);
+      return html`<h3>Its devices afterwards</h3>
+        <${Facts} of=${Object.fromEntries(facts)} />`;
+    },
+    // Even with none listed, a drive that turns up meanwhile would be erased.
+    loss: ({ erases, losers }, form) =>
+      (form.has("erase") || erases.length + losers.length > 0) &&
+      html`${
+          losers.length > 0 &&
+          html`<p>
+            The record of ${losers.join(", ")} is out of date. Each loses devices, with any scratch
+            on them.
+          </p>`
+        }
+        <p>
+          ${erases.length ? `Everything on ${erases.join(", ")} will be erased.` : "No drive is to be erased just now."}
+        </p>`,
     run: (form) =>
       request(form).then(() => (isAdopted ? "They are being erased." : `${name} is adopted.`)),
   });

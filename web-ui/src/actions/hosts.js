@@ -55,7 +55,10 @@ function declareOff({ name }) {
       The changes that wait for that go ahead. Keep it off until its page no longer says to.
     </p>`,
     loss: () => html`<p>If ${name} is in fact running, it may crash and lose unwritten data.</p>`,
-    run: () => send("PUT", ["hosts", name, "off"]).then(() => `${name} is taken to be off.`),
+    run: () =>
+      send("PUT", ["hosts", name, "off"]).then(
+        () => `Start ${name} once this page no longer says to keep it off.`,
+      ),
   });
 }
 

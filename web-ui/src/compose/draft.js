@@ -158,6 +158,8 @@ export function togglePick(entries, id) {
   );
 }
 
+export const SUGGESTION = { kind: "gpu", count: 1 };
+
 /**
  * Where the form starts, from what a link has brought along.
  * @param {Record<string, string | undefined>} query
@@ -166,7 +168,7 @@ export function firstDraft({ host, devices, volume, region }) {
   const picked = [...new Set(devices?.split(",").filter(Boolean))].reduce(togglePick, []);
   return fromSpec({
     hosts: host ? [host] : { count: 1 },
-    devices: devices || volume || region ? picked : [{ kind: "gpu", count: 1 }],
+    devices: devices || volume || region ? picked : [SUGGESTION],
     memory: region ? [{ region }] : [],
     storage: volume ? [{ mount: `/mnt/${volume}`, volume }] : [],
   });

@@ -59,6 +59,12 @@ export function Fields({ draft, change, site, hosts }) {
         value: String(entry[field] ?? otherwise),
         onValue: (value) => set({ [field]: value }),
       });
+      /** @param {Event & { currentTarget: HTMLElement }} event */
+      const remove = ({ currentTarget }) => {
+        const adder = currentTarget.closest("fieldset")?.querySelector(".adders button");
+        if (adder instanceof HTMLElement) adder.focus();
+        change({ [key]: draft[key].toSpliced(at, 1) });
+      };
       const name = `${what} ${at + 1}`;
       return html`<div class="entry" role="group" aria-label=${name}>
         <div class="fields">${draw(entry, bind, set)}</div>
@@ -67,7 +73,7 @@ export function Fields({ draft, change, site, hosts }) {
           class="plain"
           aria-label="Remove ${name}"
           title="Remove"
-          onClick=${() => change({ [key]: draft[key].toSpliced(at, 1) })}
+          onClick=${remove}
         >
           <${Icon} name="close" />
         </button>

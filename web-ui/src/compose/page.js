@@ -13,10 +13,11 @@ import { ask } from "../ui/dialog.js";
 import { Field, Segments } from "../ui/form.js";
 import { Awaited, Failure, Loading, Notice, Page, Panel, whenLoaded } from "../ui/page.js";
 import { Snippet } from "../ui/text.js";
-import { firstDraft, fromSpec, toSpec, togglePick } from "./draft.js";
+import { SUGGESTION, firstDraft, fromSpec, toSpec, togglePick } from "./draft.js";
 import { Fields } from "./form.js";
 import { Plan, Refused } from "./plan.js";
 import { command, yaml } from "./request.js";
+import { useUnsent } from "./unsent.js";
 
 const TYPING_MS = 200;
 /** Lets the dry run begin before a name has been thought of. */
@@ -61,6 +62,8 @@ export function Resize({ name }) {
  */
 function attempt(draft) {
   if (!draft.isByCount && draft.hosts.length === 0) return { gap: "choose at least one host" };
+  const counts = [draft.isByCount && draft.hostCount, ...draft.devices.map((it) => it.count)];
+  if (counts.includes("")) return { gap: "fill in each count" };
   try {
     return { spec: toSpec({ ...draft, name: draft.name.trim() || UNNAMED }) };
   } catch (error) {
@@ -70,7 +73,8 @@ function attempt(draft) {
 
 /** @param {{ first: Draft, before?: Api.Composition, onReload?: () => void }} props */
 function Editor({ first, before, onReload }) {
-  const [draft, setDraft] = useState(first);
+  const [draft, setDraft, forget] = useUnsent(first);
+  const isUntouched = JSON.stringify(draft) === JSON.stringify(first);
   const [work, setWork] = useState(/** @type {{ isBusy?: boolean, error?: Error }} */ ({}));
   const [fabric, setFabric] = useState(/** @type {string | undefined} */ (undefined));
   const { spec, gap } = attempt(draft);
@@ -98,10 +102,13 @@ function Editor({ first, before, onReload }) {
 
   /** @param {Partial<Draft>} changes */
   const change = (changes) => {
-    setDraft((old) => ({ ...old, ...changes }));
+    setDraft({ ...draft, ...changes });
     setWork({});
   };
-  const show = () => go(href(["compositions", spec?.name]));
+  const show = () => {
+    forget();
+    go(href(["compositions", spec?.name]));
+  };
   /** @param {Event} event */
   async function submit(event) {
     event.preventDefault();
@@ -115,9 +122,8 @@ function Editor({ first, before, onReload }) {
   const pick = ({ id, fabric: where }) => {
     setFabric(where);
     // The form's opening suggestion gives way to the first thing that is picked.
-    const isUntouched =
-      !before && draft.devices === first.devices && !first.devices.some((it) => it.ids);
-    change({ devices: togglePick(isUntouched ? [] : draft.devices, id) });
+    const isSuggested = !before && JSON.stringify(draft.devices) === JSON.stringify([SUGGESTION]);
+    change({ devices: togglePick(isSuggested ? [] : draft.devices, id) });
   };
 
   const error = work.error ?? trial.error;
@@ -146,6 +152,7 @@ function Editor({ first, before, onReload }) {
                 <${Field}
                   label="Name"
                   required
+                  pattern=".*\\S.*"
                   maxlength="128"
                   placeholder="train-42"
                   value=${draft.name}
@@ -159,7 +166,8 @@ function Editor({ first, before, onReload }) {
             <${Panel} title="Plan" aside="A dry run">
               <div class="stack" aria-live="polite" aria-busy=${trial.isStale}>${verdict}</div>
               <div class="actions submit">
-                ${before && html`<a class="button" href=${href(["compositions", before.name])}>Cancel</a>`}
+                ${!isUntouched && html`<button type="button" class="plain" onClick=${() => change(first)}>Start over</button>`}
+                ${before && html`<a class="button" href=${href(["compositions", before.name])} onClick=${forget}>Cancel</a>`}
                 <button class="primary" disabled=${!plan || trial.isStale}>
                   ${before ? "Resize" : "Compose"}
                 </button>

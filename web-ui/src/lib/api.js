@@ -38,6 +38,9 @@ export const evictions = new Store(0);
  * @param {Options} [options]
  */
 export async function open(method, path, { query, body, etag, isNew, token, signal } = {}) {
+  // A browser would take such a name for a step along the path.
+  if (path.some((part) => /^\.\.?$/.test(part)))
+    throw new Error("give a name that starts with a letter or digit");
   const csrf = recall("csrf");
   const headers = new Headers(etag ? { "If-Match": `"${etag}"` } : {});
   if (isNew) headers.set("If-None-Match", "*");
@@ -55,6 +58,13 @@ export async function open(method, path, { query, body, etag, isNew, token, sign
   }
   const { status, statusText } = response;
   const problem = await response.json().catch(() => null);
+  if (status === 412) {
+    const overtaken = {
+      title: "Someone else has changed it",
+      detail: "look at it as it is now, and ask again",
+    };
+    throw new Refusal({ ...problem, ...(isNew ? { title: "The name is taken" } : overtaken) });
+  }
   const other = { status, title: "The request failed", detail: `HTTP ${status} ${statusText}` };
   throw new Refusal(typeof problem?.detail === "string" ? problem : other);
 }

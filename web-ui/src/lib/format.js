@@ -31,7 +31,7 @@ export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
  * @param {string} clause
  */
 export function sentence(clause) {
-  const isWord = /^(a|an|it|its|the|this|there|no|only|your?|give|check|which|that|some(one)?) /;
+  const isWord = /^(it|its|the|this|there|no|only|your?|give|check|look|which|that|some(one)?) /;
   return (isWord.test(clause) ? capital(clause) : clause) + (/[.?]$/.test(clause) ? "" : ".");
 }
 

@@ -1,6 +1,6 @@
 // Data that keeps itself up to date.
 
-import { useEffect, useState } from "../vendor/preact.js";
+import { useLayoutEffect, useState } from "../vendor/preact.js";
 import { Refusal, get } from "./api.js";
 import { changes } from "./stream.js";
 
@@ -29,10 +29,10 @@ export function useLive(load, question, delay = 0) {
     /** @type {{ key?: string, data?: T, error?: Error }} */ ({}),
   );
 
-  useEffect(() => {
+  useLayoutEffect(() => {
     if (question === null) return;
     let [isOver, isBusy, asked] = [false, true, changes.value];
-    let timer = setTimeout(ask, delay);
+    let timer = delay ? setTimeout(ask, delay) : void ask();
 
     async function ask() {
       [isBusy, asked] = [true, changes.value];
@@ -53,7 +53,7 @@ export function useLive(load, question, delay = 0) {
       const pause = Math.max(LEAST_PAUSE_MS, 2 * (performance.now() - began));
       timer = setTimeout(
         () => (mustRetry || asked !== changes.value ? ask() : (isBusy = false)),
-        Math.min(mustRetry ? RETRY_MS : pause, RETRY_MS),
+        mustRetry ? RETRY_MS : pause,
       );
     }
 

@@ -46,10 +46,13 @@ export function useStore(store) {
 /** Stands in for the browser's storage where that is turned off. @type {Map<string, string | null>} */
 const unsaved = new Map();
 
-/** @param {string} key */
-export function recall(key) {
+/**
+ * @param {string} key
+ * @param {"localStorage" | "sessionStorage"} [shelf] The second is this tab's alone.
+ */
+export function recall(key, shelf = "localStorage") {
   try {
-    return unsaved.get(key) ?? localStorage.getItem(`laneyard.${key}`);
+    return unsaved.get(key) ?? window[shelf].getItem(`laneyard.${key}`);
   } catch {
     return null;
   }
@@ -58,11 +61,12 @@ export function recall(key) {
 /**
  * @param {string} key
  * @param {string | null} value
+ * @param {"localStorage" | "sessionStorage"} [shelf]
  */
-export function remember(key, value) {
+export function remember(key, value, shelf = "localStorage") {
   try {
-    if (value === null) localStorage.removeItem(`laneyard.${key}`);
-    else localStorage.setItem(`laneyard.${key}`, value);
+    if (value === null) window[shelf].removeItem(`laneyard.${key}`);
+    else window[shelf].setItem(`laneyard.${key}`, value);
   } catch {
     unsaved.set(key, value);
   }

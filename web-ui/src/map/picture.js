@@ -97,7 +97,7 @@ function Host({ host, look }) {
     Boolean,
   );
   return html`<a class="host ${glow(look, id)}" data-node=${id} href=${href(["hosts", host.name])}>
-    <b title=${host.name}>${host.name}</b>
+    <b>${host.name}</b>
     ${(state !== "online" || look.colour === "health") && html`<${State} state=${state} />`}
     ${(has.length ? has : ["no devices"]).map((line) => html`<small>${line}</small>`)}
   </a>`;

@@ -165,7 +165,9 @@ export function tiers(fabric) {
  */
 export function narrowest({ paths, mounts, claims }) {
   const all = [
-    ...mounts.map((it) => ({ ...it, end: it.drives[0], between: `all GPUs and ${it.mount}` })),
+    ...mounts
+      .filter(() => claims.some((claim) => claim.kind === "gpu"))
+      .map((it) => ({ ...it, end: it.drives[0], between: `all GPUs and ${it.mount}` })),
     ...paths.map((it) => ({ ...it, end: it.from, between: `${it.from} and ${it.to}` })),
   ].flatMap(({ estimated_ceiling: ceiling, ...rest }) => (ceiling ? [{ ceiling, ...rest }] : []));
   // Of two that are as narrow, the fabric's own cable is the one that others share.

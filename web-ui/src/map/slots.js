@@ -71,6 +71,7 @@ export function Slot({ device, look }) {
     `${id}, ${model}, in slot ${device.slot}`,
     distinct([state, word, well.word]).join(", "),
     device.hosts.length > 0 && `on ${device.hosts.join(", ")}`,
+    device.shares_port_with.length > 0 && `lent with ${device.shares_port_with.join(", ")}`,
     isNarrowest && "narrowest link",
     device.reason,
   ]

@@ -2,11 +2,11 @@
 
 import { useRef } from "../vendor/preact.js";
 import { html } from "../lib/html.js";
-import { allowRestart, compositionActions, retry } from "../actions/compositions.js";
+import { allowRestart, compositionActions, formerHosts, retry } from "../actions/compositions.js";
 import { yaml } from "../compose/request.js";
-import { Refusal } from "../lib/api.js";
-import { holdings, number, pairs } from "../lib/format.js";
-import { useGet, useSummary } from "../lib/live.js";
+import { Refusal, get } from "../lib/api.js";
+import { distinct, holdings, number, pairs } from "../lib/format.js";
+import { useGet, useLive, useSummary } from "../lib/live.js";
 import { href, tenant } from "../lib/router.js";
 import { Narrowest, Picture, useRack } from "../map/picture.js";
 import { rackOf, racks } from "../map/rack.js";
@@ -17,7 +17,7 @@ import { Awaited, Empty, Notice, Page, Panel, whenLoaded } from "../ui/page.js";
 import { State } from "../ui/state.js";
 import { Prose, Snippet, ago, link, links, tags } from "../ui/text.js";
 import { Claims, Memory, Mounts, Paths, findingsOf } from "./claims.js";
-import { Activity } from "./history.js";
+import { Activity } from "./activity.js";
 
 /** @type {import("../ui/table.js").Column<Api.Composition>[]} */
 const COLUMNS = [
@@ -78,8 +78,9 @@ export function Composition({ name }) {
     it.state === "decomposing"
       ? `${number(it.claims.length)} left`
       : `${number(ready)} of ${number(it.claims.length)} ready`;
-  const lead = html`${holdings(it.claims) || "Nothing"} on ${links("hosts", it.hosts, 5)}.
-  Composed${" "} ${ago(it.created_at)} by ${it.created_by}. ${tags(it.spec.labels)}`;
+  const lead = html`${holdings(it.claims) || "Nothing"} on
+  ${links("hosts", [...it.hosts, ...formerHosts(it)], 5)}. Composed${" "} ${ago(it.created_at)} by
+  ${it.created_by}. ${tags(it.spec.labels)}`;
   const badge = html`<span role="status"><${State} state=${it.state} /></span>`;
   return html`<${Page}
     title=${it.name}
@@ -107,6 +108,7 @@ export function Composition({ name }) {
 /** @param {{ composition: Api.Composition }} props */
 function Troubles({ composition }) {
   const { last_error: problem, state, claims, erases } = composition;
+  const cold = distinct(claims.filter((it) => it.needs_power_off).map((it) => it.host));
   const title = state === "failed" ? "It did not come up" : "Its last change was rolled back";
   return html`${
     problem &&
@@ -115,14 +117,22 @@ function Troubles({ composition }) {
       ${state === "failed" && button("Try again", () => retry(composition))}
     <//>`
   }
-  ${
-    claims.some((claim) => claim.needs_power_off) &&
-    html`<${Notice} tone="warn" title="A host must be switched off first">
-      <p>Switch it off and say so on its page or, if it has a BMC, let Laneyard restart it.</p>
-      ${button("Allow a restart…", () => allowRestart(composition))}
-    <//>`
-  }
+  ${cold.length > 0 && html`<${PowerOff} composition=${composition} names=${cold} />`}
   ${erases.length > 0 && html`<${Notice} tone="warn" title="Being erased as they leave"><p>${links("devices", erases, 20)}</p><//>`}`;
+}
+
+/** @param {{ composition: Api.Composition, names: string[] }} props */
+function PowerOff({ composition, names }) {
+  /** @type {import("../lib/live.js").Live<Api.Host[]>} */
+  const { data = [] } = useLive(() => Promise.all(names.map((it) => get(["hosts", it]))), names);
+  const switchable = data.filter((host) => host.has_bmc).map((host) => host.name);
+  return html`<${Notice} tone="warn" title="A host must be off for this change">
+    <p>
+      Shut down ${links("hosts", names, 8)}. Then choose <b>It is off</b> on the host's page, and
+      start it again once that page no longer says to keep it off.
+    </p>
+    ${switchable.length > 0 && button("Or allow a restart…", () => allowRestart(composition, switchable))}
+  <//>`;
 }
 
 /** @param {{ composition: Api.Composition }} props */

@@ -13,7 +13,7 @@ import { State, hostState } from "../ui/state.js";
 import { Table } from "../ui/table.js";
 import { code, link, links, tags, yesOrNo } from "../ui/text.js";
 import { DEVICE_COLUMNS } from "./devices.js";
-import { Activity } from "./history.js";
+import { Activity } from "./activity.js";
 
 /** @param {Api.Host} host */
 function notes({ cleaning, keep_off, restarting, findings }) {

@@ -10,7 +10,7 @@ import { rackOf, racks } from "../map/rack.js";
 import { Segments } from "../ui/form.js";
 import { Icon } from "../ui/icon.js";
 import { Meter, shares } from "../ui/meter.js";
-import { Empty, Failure, Page, whenLoaded } from "../ui/page.js";
+import { Failure, NoFabrics, Page, whenLoaded } from "../ui/page.js";
 import { State } from "../ui/state.js";
 import { link, links } from "../ui/text.js";
 
@@ -39,8 +39,11 @@ export function MapPage() {
     adjust({ fabric: other });
   };
   /** @param {Api.Device} device */
-  const toggle = ({ id }) =>
-    setPicked(picked.includes(id) ? picked.filter((it) => it !== id) : [...picked, id]);
+  const toggle = ({ id, shares_port_with }) => {
+    const card = [id, ...shares_port_with];
+    const others = picked.filter((it) => !card.includes(it));
+    setPicked(picked.includes(id) ? others : [...others, ...card]);
+  };
 
   const actions = html`<${RackChoice} all=${all} rack=${rack} onValue=${show} />
     <${Segments}
@@ -77,12 +80,6 @@ export function MapPage() {
         >
       </div>`
     }
-  <//>`;
-}
-
-export function NoFabrics() {
-  return html`<${Empty} icon="fabrics" title="No fabric has reported yet">
-    <p>Run <code>laneyard fabrics enrol NAME</code>, and start the agent with what that prints.</p>
   <//>`;
 }
 

@@ -5,13 +5,13 @@ import { html } from "../lib/html.js";
 import { capital, memory, noun, number, total } from "../lib/format.js";
 import { useSummary } from "../lib/live.js";
 import { href } from "../lib/router.js";
+import { isAdmin } from "../lib/session.js";
 import { Meter, shares } from "../ui/meter.js";
-import { Empty, Page, Panel, whenLoaded } from "../ui/page.js";
+import { Empty, NoFabrics, Page, Panel, whenLoaded } from "../ui/page.js";
 import { State } from "../ui/state.js";
 import { Table } from "../ui/table.js";
 import { Prose, ago, link, some } from "../ui/text.js";
-import { Activity } from "./history.js";
-import { NoFabrics } from "./map.js";
+import { Activity } from "./activity.js";
 
 const FIRST_CONCERNS = 6;
 
@@ -93,7 +93,9 @@ function tallyCard(list, states) {
 /** @param {{ site: Api.Summary }} props */
 function Concerns({ site: { concerns, concern_counts: counts } }) {
   const [isWhole, setWhole] = useState(false);
-  const shown = isWhole ? concerns : concerns.slice(0, FIRST_CONCERNS);
+  const groups = [...Map.groupBy(concerns, (it) => `${it.trouble} ${it.about} ${it.detail}`)];
+  const shown = isWhole ? groups : groups.slice(0, FIRST_CONCERNS);
+  const count = shown.flatMap(([, all]) => all).length;
   const aside = Object.entries(counts).map(
     ([it, count]) => html`<${State} state=${it}>${number(count)} ${it}<//>`,
   );
@@ -102,30 +104,33 @@ function Concerns({ site: { concerns, concern_counts: counts } }) {
       concerns.length === 0
         ? html`<${Empty} icon="good" title="Nothing is broken, stuck or undecided" />`
         : html`<ul class="findings">
-            ${shown.map(
-              ({ trouble, about, name, tenant, detail, fix, since }) =>
-                html`<li>
-                  <${State} state=${trouble} />
-                  <div>
-                    <p>
-                      <b>${capital(about)} ${link(`${about}s`, name, tenant)}.</b>
-                      <${Prose} text=${detail} />
-                      ${since && html` <span class="muted">It began ${ago(since)}.</span>`}
-                    </p>
-                    ${fix && html`<p class="muted"><${Prose} text=${fix} /></p>`}
-                  </div>
-                </li>`,
-            )}
+            ${shown.map(([key, all]) => html`<${Concern} key=${key} alike=${all} />`)}
           </ul>`
     }
     ${
-      total(counts) > shown.length &&
+      total(counts) > count &&
       html`<footer class="pager">
-        <span>${shown.length} of ${number(total(counts))}</span>
-        ${!isWhole && html`<button onClick=${() => setWhole(true)}>Show more</button>`}
+        <span>${count} of ${number(total(counts))}</span>
+        ${shown.length < groups.length && html`<button onClick=${() => setWhole(true)}>Show more</button>`}
       </footer>`
     }
   <//>`;
+}
+
+/** @param {{ alike: Api.Concern[] }} props */
+function Concern({ alike }) {
+  const [{ trouble, about, tenant, detail, fix, since }] = alike;
+  const names = some(alike.map((it) => link(`${about}s`, it.name, it.tenant)));
+  return html`<li>
+    <${State} state=${trouble} />
+    <div>
+      <p>
+        <b>${capital(about)}${alike.length > 1 && "s"} ${names}.</b> <${Prose} text=${detail} />
+        ${since && html`<span class="muted">It began ${ago(since)}.</span>`}
+      </p>
+      ${fix && (tenant || isAdmin()) && html`<p class="muted"><${Prose} text=${fix} /></p>`}
+    </div>
+  </li>`;
 }
 
 /** @param {{ site: Api.Summary }} props */

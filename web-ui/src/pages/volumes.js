@@ -11,7 +11,7 @@ import { ListPage } from "../ui/list.js";
 import { Awaited, Facts, Notice, Page, Panel } from "../ui/page.js";
 import { State } from "../ui/state.js";
 import { Prose, ago, code, link, links, tags } from "../ui/text.js";
-import { Activity } from "./history.js";
+import { Activity } from "./activity.js";
 
 /** @param {Api.Volume} volume */
 const format = (volume) => [volume.filesystem, volume.raid].filter(Boolean).join(", ");

@@ -86,6 +86,12 @@ export function Empty({ icon, title, children }) {
   </div>`;
 }
 
+export function NoFabrics() {
+  return html`<${Empty} icon="fabrics" title="No fabric has reported yet">
+    <p>Run <code>laneyard fabrics enrol NAME</code>, and start the agent with what that prints.</p>
+  <//>`;
+}
+
 export function Loading() {
   return html`<div class="loading" role="status" aria-label="Loading"><i /><i /><i /></div>`;
 }

@@ -110,3 +110,59 @@ test("volumes and regions are created, and deleted only by name", async (t) => {
     await visit.see(`No ${noun}s yet`);
   }
 });
+
+test("forcing one host's release leaves the other host alone", async (t) => {
+  const site = await Site.demo(["--instant"]);
+  await site.sh("laneyard compose pair --host node-2,node-3 --gpu 1 --nvme 1");
+  const on = async (host) => (await site.api("GET", `hosts/${host}`)).devices;
+  const [kept, [gpu]] = [await on("node-2"), await on("node-3")];
+  await site.sh(`laneyard demo fault job ${gpu}`);
+  const visit = await Visit.signedIn(t, site);
+  await visit.turnTo("/compositions/pair");
+  await visit.press("Decompose…");
+  await visit.dialog.getByLabel("Release").selectOption("node-3");
+  await visit.destroy("1 GPU, 1 NVMe drive will be taken back", "pair", "Decompose");
+  await visit.see("its user to let go");
+  await visit.press("Force…");
+  await visit.destroy("may crash", "pair", "Force");
+  await visit.see("2 of 2 ready");
+  assert.deepEqual([await on("node-2"), await on("node-3")], [kept, []]);
+});
+
+test("a restart is offered only for a host with a BMC", async (t) => {
+  const hosts = [
+    { name: "manual", hot_plug: false },
+    { name: "wired", hot_plug: false, bmc: true },
+  ];
+  const chassis = [{ name: "box", devices: [{ kind: "gpu", count: 2 }] }];
+  const site = await Site.demo(["--instant"], { hosts, chassis });
+  await site.sh("laneyard compose both --host manual,wired --gpu 1 --no-wait");
+  const visit = await Visit.signedIn(t, site);
+  await visit.turnTo("/compositions/both");
+  await visit.see("Shut down manual, wired.");
+  await visit.press("Or allow a restart…");
+  await visit.destroy("Every job on wired will be ended", "both", "Allow it");
+  await visit.see("1 of 2 ready");
+
+  await visit.follow("manual");
+  await site.sh("laneyard demo fault off manual");
+  await visit.press("It is off…");
+  await visit.destroy("may crash", "manual", "It is off");
+  await site.sh("laneyard hosts off manual; laneyard demo fault off manual --clear");
+  await visit.follow("both");
+  await visit.state("ready");
+});
+
+test("adopting a fabric after a restore names those who lose by it", async (t) => {
+  const site = await Site.demo(["--instant"]);
+  await site.sh(`laneyard compose stays --host node-1 --gpu 1; laneyard compose gone --host node-2 --gpu 1
+    laneyard demo fault backup; laneyard decompose gone; laneyard demo fault restore`);
+  const visit = await Visit.signedIn(t, site);
+  await visit.follow(
+    "pcie",
+    visit.panel("Needs a person").getByRole("listitem").filter({ hasText: "pcie is frozen" }),
+  );
+  await visit.press("Adopt…");
+  await visit.destroy("The record of default/gone is out of date", "pcie", "Adopt");
+  await visit.state("adopted");
+});

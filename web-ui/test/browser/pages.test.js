@@ -189,6 +189,12 @@ test("the copied YAML and command ask for just what the form does", async (t) =>
   await page.getByLabel("At least").fill("10 TB");
   const note = `it's $(touch owned) \`x\` "y" #z, {a: no} \\ é`;
   await page.getByRole("textbox", { name: "Label" }).fill(`-n=${note}`);
+  // None of it is lost to a look at another page, or to a reload.
+  await page.getByRole("link", { name: /^node-1 / }).click();
+  await visit.state("online");
+  await page.goBack();
+  await page.reload();
+  await visit.see("It fits");
   async function copy(form, what) {
     await visit.press(form);
     await visit.press(`Copy the ${what}`);
