@@ -12,6 +12,13 @@ const racks = Number(process.argv[2] ?? 200);
 /** @typedef {import("playwright-core").Page} Page */
 
 /**
+ * It looks at every frame. A locator would look only twice a second, which is too coarse.
+ * @type {(page: Page, selector: string) => Promise<unknown>}
+ */
+const shows = (page, selector) =>
+  page.waitForFunction((it) => !!document.querySelector(it), selector);
+
+/**
  * For each page: what shows that it has its data, something for a user to do there, and where it
  * shows that fpga-1 is quarantined.
  * @type {Record<string, { path: string, drawn: string, use: (page: Page) => Promise<void>, news: string }>}
@@ -19,28 +26,28 @@ const racks = Number(process.argv[2] ?? 200);
 const VIEWS = {
   overview: {
     path: "/",
-    drawn: ".cards .figure >> nth=4",
+    drawn: ".card:nth-child(5) .figure",
     use: async (page) => {
       await page.getByRole("link", { name: /^NVMe drives/ }).click();
-      await page.locator("a[href='/devices/nvme-1']").waitFor();
+      await shows(page, "a[href='/devices/nvme-1']");
     },
     news: ".findings a[href='/devices/fpga-1']",
   },
   map: {
     path: "/map",
-    drawn: ".cables path >> nth=5",
+    drawn: "main:has(.site button):has(select) .cables > svg path:nth-child(6)",
     use: async (page) => {
       await page.getByLabel("Rack", { exact: true }).selectOption(`r${racks}-cxl`);
-      await page.locator(`[data-node="host r${racks}-node-1"]`).waitFor();
+      await shows(page, `[data-node="host r${racks}-node-1"]`);
     },
     news: ".slot.withheld[data-device=fpga-1]",
   },
   devices: {
     path: "/devices",
-    drawn: "tbody tr >> nth=99",
+    drawn: "tbody tr:nth-child(100)",
     use: async (page) => {
       await page.getByLabel("Search").fill(`r${racks}-chassis-3 alveo`);
-      await page.getByText("1 row", { exact: true }).waitFor();
+      await shows(page, "tbody tr:only-child");
     },
     news: "tbody a[href='/devices/fpga-1']",
   },
@@ -76,14 +83,14 @@ async function round({ path, drawn, use, news }, storageState) {
   const page = await browser.newPage({ viewport, storageState });
   const load = await time(async () => {
     await page.goto(site.url + path, { waitUntil: "commit" });
-    await page.locator(drawn).waitFor({ state: "attached" });
+    await shows(page, drawn);
     await page.evaluate(() => new Promise(requestAnimationFrame));
   });
   const action = await time(() => use(page));
   await page.goto(site.url + (path === "/devices" ? "/devices?state=quarantined" : path));
   await settled(page);
   await site.api("POST", "devices/fpga-1/quarantine", {});
-  const update = await time(() => page.locator(news).waitFor());
+  const update = await time(() => shows(page, news));
   await site.api("POST", "devices/fpga-1/admit");
   await page.close();
   return { load, action, update };

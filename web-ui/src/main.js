@@ -6,7 +6,7 @@ import { href, place, tenant } from "./lib/router.js";
 import { resume, session } from "./lib/session.js";
 import { useStore } from "./lib/store.js";
 import { SignIn } from "./pages/sign-in.js";
-import { loadPages, usePage } from "./routes.js";
+import { usePage } from "./routes.js";
 import { Shell } from "./shell.js";
 import { dismiss } from "./ui/dialog.js";
 import { Empty, Failure, Loading, Page } from "./ui/page.js";
@@ -59,4 +59,3 @@ function Console() {
 session.watch(dismiss);
 render(html`<${Console} />`, document.body);
 resume();
-loadPages();

@@ -57,13 +57,13 @@ export function usePage(path) {
   return loaded.get(route) ?? {};
 }
 
-/** The others follow soon, so that all are of one version, and are there if the director is not. */
-export function loadPages() {
-  load(routeOf(place.value.path));
-  const timer = setInterval(() => {
-    // A browser never tries a module again once it has failed.
-    if (connection.value.state !== "live") return;
-    clearInterval(timer);
-    Object.keys(ROUTES).forEach(load);
-  }, REST_AFTER_MS);
-}
+// index.html runs this before main.js, so that the first page's code comes beside the shell's.
+load(routeOf(place.value.path));
+
+// The others follow soon, so that all are of one version, and are there if the director is not.
+const timer = setInterval(() => {
+  // A browser never tries a module again once it has failed.
+  if (connection.value.state !== "live") return;
+  clearInterval(timer);
+  Object.keys(ROUTES).forEach(load);
+}, REST_AFTER_MS);

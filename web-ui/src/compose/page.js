@@ -3,7 +3,7 @@
 import { useEffect, useState } from "../vendor/preact.js";
 import { html } from "../lib/html.js";
 import { Refusal, get, send } from "../lib/api.js";
-import { capital } from "../lib/format.js";
+import { byName, capital } from "../lib/format.js";
 import { useLive, useSummary } from "../lib/live.js";
 import { go, href, place, tenant } from "../lib/router.js";
 import { session } from "../lib/session.js";
@@ -160,7 +160,12 @@ function Editor({ first, before, onReload }) {
                 />
               </fieldset>`
             }
-            <${Fields} draft=${draft} change=${change} site=${summary} hosts=${rack?.hosts ?? []} />
+            <${Fields}
+              draft=${draft}
+              change=${change}
+              site=${summary}
+              hosts=${rack?.hosts.toSorted(byName) ?? []}
+            />
           </div>
           <div class="stack preview">
             <${Panel} title="Plan" aside="A dry run">

@@ -14,8 +14,11 @@ export const kinds = Object.keys(KINDS);
 /** @param {string} kind */
 export const noun = (kind) => KINDS[kind] ?? kind;
 
-/** @param {number} value */
-export const number = (value) => value.toLocaleString("en");
+/**
+ * Not through Intl, whose first use holds up a page that is loading.
+ * @param {number} whole
+ */
+export const number = (whole) => String(whole).replace(/\B(?=(\d{3})+$)/g, ",");
 
 /**
  * @param {number} count
@@ -128,8 +131,11 @@ export function holdings(claims) {
   return parts.filter(Boolean).join(", ");
 }
 
-/** Puts node-2 before node-10. */
-export const byName = new Intl.Collator("en", { numeric: true }).compare;
+/** @param {string} name */
+const padded = (name) => name.replace(/\d+/g, (digits) => digits.padStart(20, "0"));
+
+/** Puts node-2 before node-10. @type {(a: string, b: string) => number} */
+export const byName = (a, b) => (a === b ? 0 : padded(a) < padded(b) ? -1 : 1);
 
 /**
  * @template T

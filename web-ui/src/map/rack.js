@@ -35,7 +35,7 @@ export function racks(fabrics) {
   const all = groups.map((group) => ({
     name: group.map((fabric) => fabric.name).join(" + "),
     fabrics: group,
-    hosts: distinct(group.flatMap((fabric) => fabric.hosts)).sort(byName),
+    hosts: distinct(group.flatMap((fabric) => fabric.hosts)),
   }));
   return all.sort((a, b) => byName(a.name, b.name));
 }

@@ -22,7 +22,9 @@ import { ownerOf } from "./rack.js";
  */
 function health({ state, findings, quarantine, maintenance }) {
   if (!["free", "claimed", "reserved"].includes(state)) return { word: state, tone: tone(state) };
-  const [gravest] = findings.toSorted((a, b) => a.severity.localeCompare(b.severity));
+  const [gravest] = findings.toSorted(
+    (a, b) => +(b.severity === "problem") - +(a.severity === "problem"),
+  );
   if (gravest) return { word: gravest.code.replaceAll("_", " "), tone: tone(gravest.severity) };
   if (quarantine) return { word: "quarantined", tone: "warn" };
   return maintenance ? { word: "maintenance", tone: "paused" } : { word: "healthy", tone: "good" };

@@ -1,15 +1,15 @@
 // The fabric map.
 
-import { useState } from "../vendor/preact.js";
+import { useMemo, useState } from "../vendor/preact.js";
 import { html } from "../lib/html.js";
-import { countOf, holdings, tally, total } from "../lib/format.js";
+import { countOf, holdings, tally } from "../lib/format.js";
 import { useGet, useSummary } from "../lib/live.js";
 import { adjust, href, place, tenant } from "../lib/router.js";
 import { Narrowest, Picture, RackChoice, useRack } from "../map/picture.js";
 import { rackOf, racks } from "../map/rack.js";
 import { Segments } from "../ui/form.js";
 import { Icon } from "../ui/icon.js";
-import { Meter, shares } from "../ui/meter.js";
+import { shares } from "../ui/meter.js";
 import { Failure, NoFabrics, Page, whenLoaded } from "../ui/page.js";
 import { State } from "../ui/state.js";
 import { link, links } from "../ui/text.js";
@@ -26,7 +26,7 @@ export function MapPage() {
   const chosen = useGet(query.composition ? ["compositions", query.composition] : null, {
     tenant: tenant(),
   });
-  const all = racks(summary.data?.fabrics ?? []);
+  const all = useMemo(() => racks(summary.data?.fabrics ?? []), [summary.data]);
   const rack = rackOf(all, query.fabric ?? chosen.data?.claims[0]?.fabric);
   const contents = useRack(rack);
   const [picked, setPicked] = useState(/** @type {string[]} */ ([]));
@@ -45,6 +45,10 @@ export function MapPage() {
     setPicked(picked.includes(id) ? others : [...others, ...card]);
   };
 
+  const site = useMemo(
+    () => all.length > 1 && html`<${Site} all=${all} rack=${rack} onValue=${show} />`,
+    [all, rack],
+  );
   const actions = html`<${RackChoice} all=${all} rack=${rack} onValue=${show} />
     <${Segments}
       label="Colour by"
@@ -66,9 +70,12 @@ export function MapPage() {
       />
     </div>`;
   const lead = "Choose a composition to light up its paths, or pick free slots to compose them.";
-  return html`<${Page} title="Map" lead=${lead} actions=${rack && actions}>
-    ${all.length > 1 && html`<${Site} all=${all} rack=${rack} onValue=${show} />`}
-    ${chosen.error && html`<${Failure} error=${chosen.error} />`}
+  return html`<${Page}
+    title="Map"
+    lead=${lead}
+    actions=${(contents.data || contents.error) && actions}
+  >
+    ${contents.data && site} ${chosen.error && html`<${Failure} error=${chosen.error} />`}
     ${whenLoaded(summary, () => (rack ? whenLoaded(contents, draw) : html`<${NoFabrics} />`))}
     ${
       picked.length > 0 &&
@@ -124,28 +131,25 @@ function Chosen({ composition }) {
  * @param {{ all: import("../map/rack.js").Rack[], rack?: import("../map/rack.js").Rack, onValue: (fabric: string) => void }} props
  */
 function Site({ all, rack, onValue }) {
+  const isDense = all.length > 24;
   const tiles = all.map((it) => {
-    const each = it.fabrics.map((fabric) => shares(fabric.devices));
-    const [claimed, free, other] = /** @type {const} */ (["claimed", "free", "other"]).map(
-      (share) => each.reduce((sum, fabric) => sum + fabric[share], 0),
-    );
+    const { claimed, free, other } = shares(...it.fabrics.map((fabric) => fabric.devices));
+    const whole = claimed + free + other;
     const isTroubled = it.fabrics.some((fabric) => fabric.concerns > 0);
-    const count = countOf(total({ claimed, free, other }), "device");
-    const said = `${it.name}: ${free} of ${count} free${isTroubled ? "; it needs a person" : ""}`;
+    const said = `${it.name}: ${free} of ${countOf(whole, "device")} free`;
+    // Hundreds of them are drawn at once, so each is one element.
     return html`<button
       key=${it.name}
       tabindex="-1"
-      title=${said}
-      aria-label=${said}
+      title=${isTroubled ? `${said}; it needs a person` : said}
       aria-pressed=${it === rack}
+      style=${{ "--taken": `${100 - (100 * free) / (whole || 1)}%` }}
       onClick=${() => onValue(it.fabrics[0].name)}
     >
-      ${all.length <= 24 && html`<span>${it.name}</span>`}
-      ${isTroubled && html`<${Icon} name="warn" />`}
-      <${Meter} claimed=${claimed} free=${free} other=${other} />
+      ${!isDense && it.name}${isTroubled && html`<${Icon} name="warn" />`}
     </button>`;
   });
-  return html`<div class="site ${all.length > 24 ? "dense" : ""}" role="group" aria-label="Racks">
+  return html`<div class="site ${isDense ? "dense" : ""}" role="group" aria-label="Racks">
     ${tiles}
   </div>`;
 }

@@ -35,16 +35,8 @@ export function Overview() {
 function Cards({ site }) {
   /** @param {string} kind */
   const ofKind = (kind) => {
-    const sum = { claimed: 0, free: 0, other: 0 };
-    for (const stock of site.devices.filter((it) => it.kind === kind)) {
-      const { claimed, free, other } = shares(stock.states);
-      Object.assign(sum, {
-        claimed: sum.claimed + claimed,
-        free: sum.free + free,
-        other: sum.other + other,
-      });
-    }
-    return card(`${noun(kind)}s`, kind, sum, number);
+    const tallies = site.devices.filter((it) => it.kind === kind).map((it) => it.states);
+    return card(`${noun(kind)}s`, kind, shares(...tallies), number);
   };
   const { size_bytes: size, free_bytes: free, claimed_bytes: claimed } = site.memory;
   return html`<div class="cards">

@@ -5,11 +5,13 @@ import { total } from "../lib/format.js";
 
 /**
  * Folds devices' states into the three that a bar shows.
- * @param {Api.Tally} states
+ * @param {Api.Tally[]} tallies
  */
-export function shares(states) {
-  const { claimed = 0, free = 0 } = states;
-  return { claimed, free, other: total(states) - claimed - free };
+export function shares(...tallies) {
+  /** @param {(states: Api.Tally) => number | undefined} count */
+  const sum = (count) => tallies.reduce((all, states) => all + (count(states) ?? 0), 0);
+  const [claimed, free] = [sum((it) => it.claimed), sum((it) => it.free)];
+  return { claimed, free, other: sum(total) - claimed - free };
 }
 
 /** @param {{ claimed: number, free: number, other: number }} props */
