@@ -58,10 +58,14 @@ fn a_missing_device_is_a_concern_until_someone_says_it_is_in_maintenance() {
 
 #[test]
 fn of_a_swap_only_the_newcomer_is_a_concern() {
-    let mut site = Site::new(rack(1, &["H100 H100"]));
-    site.swap(&site.device("gpu-1").port, 0);
+    let mut hardware = rack(1, &["PM174X"]);
+    // Only a switch that reads serial numbers notices a swap by itself.
+    let unit = &mut hardware.cards.values_mut().next().unwrap().units[0];
+    unit.endpoint.serial = Some(unit.serial.clone());
+    let mut site = Site::new(hardware);
+    site.swap(&site.device("nvme-1").port, 0);
     site.settle();
-    assert_eq!(concerns(&site, None), ["undecided device gpu-3"]);
+    assert_eq!(concerns(&site, None), ["undecided device nvme-2"]);
 }
 
 #[test]

@@ -1,10 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
+import "../group-by.js";
 import { cables, hues, light, racks, tiers } from "../../src/map/rack.js";
-
-// Browsers have it, and so has Node from 21 on.
-Map.groupBy ??= (items, key) =>
-  [...items].reduce((all, it) => all.set(key(it), [...(all.get(key(it)) ?? []), it]), new Map());
 
 const names = (fabrics) => racks(fabrics).map((rack) => rack.name);
 

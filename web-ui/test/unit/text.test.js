@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
+import "../group-by.js";
 import { fromSpec, toSpec, togglePick } from "../../src/compose/draft.js";
 import { command, yaml } from "../../src/compose/request.js";
 import { csv } from "../../src/lib/csv.js";
