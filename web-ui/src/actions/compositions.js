@@ -7,7 +7,7 @@ import { distinct, holdings } from "../lib/format.js";
 import { useLive } from "../lib/live.js";
 import { href } from "../lib/router.js";
 import { isAdmin } from "../lib/session.js";
-import { ask, button } from "../ui/dialog.js";
+import { ask, button, erasure } from "../ui/dialog.js";
 import { Check, Choice } from "../ui/form.js";
 import { whenLoaded } from "../ui/page.js";
 
@@ -106,10 +106,6 @@ function move(it) {
       post(form).then(({ name }) => `${form.getAll("id").join(", ")} now on the way to ${name}.`),
   });
 }
-
-/** @param {string[]} erases */
-const erasure = (erases) =>
-  erases.length > 0 && html`<p>Everything on ${erases.join(", ")} will be erased.</p>`;
 
 /** @param {Api.Composition} it */
 function remove(it) {

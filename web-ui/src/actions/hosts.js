@@ -4,7 +4,7 @@ import { html } from "../lib/html.js";
 import { send } from "../lib/api.js";
 import { isAdmin } from "../lib/session.js";
 import { owners } from "../map/rack.js";
-import { ask, button } from "../ui/dialog.js";
+import { ask, button, erasure } from "../ui/dialog.js";
 import { Check } from "../ui/form.js";
 import { maintenance } from "./withholding.js";
 
@@ -88,7 +88,7 @@ function reclaim({ name }) {
           ${devices.map((it) => it.id).join(", ")} will be taken from
           ${name}${users.length > 0 && `, and from ${users.join(", ")}`}.
         </p>
-        ${erases.length > 0 && html`<p>Everything on ${erases.join(", ")} will be erased.</p>`}
+        ${erasure(erases)}
         ${devices.some((it) => it.memory) && html`<p>Its pooled memory will be erased, except for regions.</p>`}
         <p>If it is in fact running, it may crash.</p>`;
     },

@@ -9,7 +9,7 @@ import { go, href, place, tenant } from "../lib/router.js";
 import { session } from "../lib/session.js";
 import { Picture, RackChoice, useRack } from "../map/picture.js";
 import { rackOf, racks } from "../map/rack.js";
-import { ask } from "../ui/dialog.js";
+import { ask, erasure } from "../ui/dialog.js";
 import { Field, Segments } from "../ui/form.js";
 import { Awaited, Failure, Loading, Notice, Page, Panel, whenLoaded } from "../ui/page.js";
 import { Snippet } from "../ui/text.js";
@@ -209,7 +209,7 @@ function askToErase({ name, erases }, resize) {
     title: `Resize ${name}`,
     verb: "Erase and resize",
     name,
-    loss: () => html`<p>Everything on ${erases.join(", ")} will be erased.</p>`,
+    loss: () => erasure(erases),
     run: () => resize().then(() => `${name} is being resized.`),
   });
 }

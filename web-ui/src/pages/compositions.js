@@ -5,34 +5,29 @@ import { html } from "../lib/html.js";
 import { allowRestart, compositionActions, formerHosts, retry } from "../actions/compositions.js";
 import { yaml } from "../compose/request.js";
 import { Refusal, get } from "../lib/api.js";
-import { distinct, holdings, number, pairs } from "../lib/format.js";
+import { distinct, holdings, number } from "../lib/format.js";
 import { useGet, useLive, useSummary } from "../lib/live.js";
 import { href, tenant } from "../lib/router.js";
 import { Narrowest, Picture, useRack } from "../map/picture.js";
 import { rackOf, racks } from "../map/rack.js";
+import { CREATED, LABELS, STATE, nameColumn } from "../ui/columns.js";
 import { button } from "../ui/dialog.js";
 import { findingsPanel } from "../ui/findings.js";
 import { ListPage } from "../ui/list.js";
 import { Awaited, Empty, Notice, Page, Panel, whenLoaded } from "../ui/page.js";
 import { State } from "../ui/state.js";
-import { Prose, Snippet, ago, link, links, tags } from "../ui/text.js";
+import { Prose, Snippet, ago, links, tags } from "../ui/text.js";
 import { Claims, Memory, Mounts, Paths, findingsOf } from "./claims.js";
 import { Activity } from "./activity.js";
 
 /** @type {import("../ui/table.js").Column<Api.Composition>[]} */
 const COLUMNS = [
-  { title: "Name", text: (it) => it.name, cell: (it) => link("compositions", it.name) },
-  { title: "State", text: (it) => it.state, cell: (it) => html`<${State} state=${it.state} />` },
+  nameColumn("compositions"),
+  STATE,
   { title: "Hosts", text: (it) => it.hosts.join(" "), cell: (it) => links("hosts", it.hosts, 2) },
   { title: "Has", text: (it) => holdings(it.claims), style: "prose" },
-  {
-    title: "Labels",
-    text: (it) => pairs(it.spec.labels).join(", "),
-    cell: (it) => tags(it.spec.labels),
-    style: "prose",
-    isOptional: true,
-  },
-  { title: "Created", text: (it) => it.created_at, cell: (it) => ago(it.created_at) },
+  LABELS,
+  CREATED,
   { title: "By", text: (it) => it.created_by },
   { title: "Last error", text: (it) => it.last_error?.detail, style: "prose", isOptional: true },
   { title: "Devices", text: (it) => it.claims.map((claim) => claim.device).join(" "), cell: null },

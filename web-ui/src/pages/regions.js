@@ -2,9 +2,10 @@
 
 import { html } from "../lib/html.js";
 import { createRegion, deleteRegion } from "../actions/data.js";
-import { memory, pairs, span } from "../lib/format.js";
+import { memory, span } from "../lib/format.js";
 import { useGet } from "../lib/live.js";
 import { href, tenant } from "../lib/router.js";
+import { CREATED, LABELS, STATE, nameColumn } from "../ui/columns.js";
 import { button } from "../ui/dialog.js";
 import { findingsPanel } from "../ui/findings.js";
 import { ListPage } from "../ui/list.js";
@@ -20,8 +21,8 @@ const hosts = (region) => region.attachments.map((attachment) => attachment.host
 
 /** @type {import("../ui/table.js").Column<Api.Region>[]} */
 const COLUMNS = [
-  { title: "Name", text: (it) => it.name, cell: (it) => link("regions", it.name) },
-  { title: "State", text: (it) => it.state, cell: (it) => html`<${State} state=${it.state} />` },
+  nameColumn("regions"),
+  STATE,
   { title: "Size", cell: (it) => memory(it.size_bytes), style: "figure" },
   { title: "Size in bytes", text: (it) => it.size_bytes, cell: null },
   {
@@ -30,14 +31,8 @@ const COLUMNS = [
     cell: (it) => links("devices", devices(it), 3),
   },
   { title: "Hosts", text: (it) => hosts(it).join(" "), cell: (it) => links("hosts", hosts(it), 3) },
-  {
-    title: "Labels",
-    text: (it) => pairs(it.labels).join(", "),
-    cell: (it) => tags(it.labels),
-    style: "prose",
-    isOptional: true,
-  },
-  { title: "Created", text: (it) => it.created_at, cell: (it) => ago(it.created_at) },
+  LABELS,
+  CREATED,
   { title: "Note", text: (it) => it.reason, style: "prose", isOptional: true },
 ];
 

@@ -2,9 +2,10 @@
 
 import { html } from "../lib/html.js";
 import { createVolume, deleteVolume } from "../actions/data.js";
-import { capacity, pairs } from "../lib/format.js";
+import { capacity } from "../lib/format.js";
 import { useGet } from "../lib/live.js";
 import { href, tenant } from "../lib/router.js";
+import { CREATED, LABELS, STATE, nameColumn } from "../ui/columns.js";
 import { button } from "../ui/dialog.js";
 import { findingsPanel } from "../ui/findings.js";
 import { ListPage } from "../ui/list.js";
@@ -20,8 +21,8 @@ const size = ({ size_bytes }) => (size_bytes ? capacity(size_bytes) : null);
 
 /** @type {import("../ui/table.js").Column<Api.Volume>[]} */
 const COLUMNS = [
-  { title: "Name", text: (it) => it.name, cell: (it) => link("volumes", it.name) },
-  { title: "State", text: (it) => it.state, cell: (it) => html`<${State} state=${it.state} />` },
+  nameColumn("volumes"),
+  STATE,
   { title: "Size", cell: size, style: "figure" },
   { title: "Size in bytes", text: (it) => it.size_bytes, cell: null },
   { title: "Format", text: format },
@@ -35,14 +36,8 @@ const COLUMNS = [
     text: (it) => it.composition,
     cell: (it) => link("compositions", it.composition),
   },
-  {
-    title: "Labels",
-    text: (it) => pairs(it.labels).join(", "),
-    cell: (it) => tags(it.labels),
-    style: "prose",
-    isOptional: true,
-  },
-  { title: "Created", text: (it) => it.created_at, cell: (it) => ago(it.created_at) },
+  LABELS,
+  CREATED,
   { title: "Note", text: (it) => it.reason, style: "prose", isOptional: true },
 ];
 

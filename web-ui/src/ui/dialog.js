@@ -43,6 +43,10 @@ export function button(label, onClick, style) {
   </button>`;
 }
 
+/** @param {string[]} erases */
+export const erasure = (erases) =>
+  erases.length > 0 && html`<p>Everything on ${erases.join(", ")} will be erased.</p>`;
+
 export function Dialogs() {
   const deed = useStore(current);
   return deed && html`<${Dialog} key=${deed} deed=${deed} />`;
