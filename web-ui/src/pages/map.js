@@ -150,6 +150,10 @@ function Site({ all, rack, onValue }) {
     </button>`;
   });
   return html`<div class="site ${isDense ? "dense" : ""}" role="group" aria-label="Racks">
+    <p class="muted">
+      ${countOf(all.length, "rack")}. Each bar shows how much of one is taken, and a mark that it
+      needs a person.
+    </p>
     ${tiles}
   </div>`;
 }
