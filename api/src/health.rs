@@ -107,6 +107,9 @@ pub struct HostCheck {
     /// The hot-plug ports that the fabric may fill.
     pub ports: Vec<HotplugPort>,
     pub models: Vec<ModelFit>,
+    /// Whether `gds: require` would be refused there, whatever the devices. `findings` say why.
+    #[serde(default)]
+    pub gds_blocked: bool,
 }
 
 /// How many devices of one model a host could have at once, with nothing else lent.

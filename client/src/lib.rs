@@ -6,9 +6,10 @@ pub mod tls;
 use std::time::Duration;
 
 use laneyard_api::rest::Page;
-use laneyard_api::{Period, Problem, TenantName, limits};
+use laneyard_api::{Code, Period, Problem, TenantName, limits};
 pub use reqwest::Method;
 use reqwest::{RequestBuilder, Response};
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 pub use url::Url;
 
@@ -29,6 +30,19 @@ pub enum Error {
     Unexpected { url: String, what: String },
     #[error("{0}")]
     Settings(String),
+}
+
+impl Error {
+    pub fn is(&self, code: Code) -> bool {
+        matches!(self, Self::Refused(problem) if problem.code.is(code))
+    }
+
+    /// Whether the same request may well be answered in a moment.
+    pub fn is_passing(&self) -> bool {
+        matches!(self, Self::Unreachable { .. })
+            || self.is(Code::Overloaded)
+            || self.is(Code::Unavailable)
+    }
 }
 
 #[derive(Clone)]
@@ -106,6 +120,11 @@ impl Client {
 
     pub fn get(&self, path: &[&str]) -> Request<'_> {
         self.request(Method::GET, path)
+    }
+
+    /// For a caller that will wait no longer.
+    pub fn silent(&self) -> Error {
+        Error::Unreachable { url: self.name(), cause: "it did not answer in time".into() }
     }
 
     fn name(&self) -> String {
@@ -203,6 +222,17 @@ impl<'a> Request<'a> {
                 return Ok(items);
             }
         }
+    }
+
+    /// The reply, for a caller that passes none of it on.
+    pub async fn read<T: DeserializeOwned>(self) -> Result<T, Error> {
+        let client = self.client;
+        serde_json::from_value(self.send().await?.json).map_err(|error| client.unexpected(error))
+    }
+
+    pub async fn read_all<T: DeserializeOwned>(self) -> Result<Vec<T>, Error> {
+        let client = self.client;
+        serde_json::from_value(self.all().await?.into()).map_err(|error| client.unexpected(error))
     }
 
     /// Reads the reply as server-sent events.

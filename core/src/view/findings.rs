@@ -208,7 +208,9 @@ pub fn host_check(model: &Model, host: &Host) -> HostCheck {
             (format!("no {} fits", fit.model), fit.limit.as_deref().unwrap_or_default());
         findings.push(Code::NoRoom.found(Severity::Warning, detail, limit));
     }
-    findings.extend(closed_routes(model, &host.name));
+    let closed = closed_routes(model, &host.name);
+    let gds_blocked = !closed.is_empty();
+    findings.extend(closed);
     if adapters.iter().any(|(fabric, _)| model.memory_in(fabric).next().is_some()) {
         findings.extend(planner::memory_hindrances(host));
     }
@@ -223,5 +225,5 @@ pub fn host_check(model: &Model, host: &Host) -> HostCheck {
         ));
     }
     findings.sort_by_key(|finding| Severity::ALL.iter().position(|it| finding.severity.is(*it)));
-    HostCheck { host: host.name.clone(), findings, ports, models }
+    HostCheck { host: host.name.clone(), findings, ports, models, gds_blocked }
 }

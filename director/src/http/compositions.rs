@@ -159,7 +159,7 @@ async fn get_composition(
 /// Repeatable: the same request changes nothing, unless it failed, and then it is tried again.
 /// Honours `If-Match` and `If-None-Match: *`.
 #[utoipa::path(put, path = "/compositions/{name}", tag = "compositions",
-    params(("name" = CompositionName, Path), Change, Creation), request_body = Spec,
+    params(("name" = CompositionName, Path), Change, Creation, Conditions), request_body = Spec,
     responses(
         (status = 200, description = "It is ready, or this was a dry run.", body = Composition),
         (status = 202, description = "It is accepted and stored, but not ready.", body = Composition)))]
@@ -191,7 +191,7 @@ async fn put_composition(
 /// They come from other compositions of the same tenant, with their data, and are never free on
 /// the way. Both specs are rewritten. If a device does not come up, it goes back. Repeatable.
 #[utoipa::path(post, path = "/compositions/{name}/move", tag = "compositions",
-    params(("name" = CompositionName, Path, description = "Where the devices go."), Change),
+    params(("name" = CompositionName, Path, description = "Where the devices go."), Change, Conditions),
     request_body = DeviceList,
     responses(
         (status = 200, description = "They are ready there.", body = Composition),
@@ -214,7 +214,7 @@ async fn move_devices(
 ///
 /// The spec is rewritten. A device that it does not hold is passed over, so this is repeatable.
 #[utoipa::path(post, path = "/compositions/{name}/remove", tag = "compositions",
-    params(("name" = CompositionName, Path), Change), request_body = DeviceList,
+    params(("name" = CompositionName, Path), Change, Conditions), request_body = DeviceList,
     responses(
         (status = 200, description = "They have left.", body = Composition),
         (status = 202, description = "They are leaving.", body = Composition)))]
@@ -237,7 +237,7 @@ async fn remove_devices(
 /// For administrators. Devices that someone else has bound become this composition's, which is
 /// created if need be. No binding changes, and their users are not disturbed. Repeatable.
 #[utoipa::path(post, path = "/compositions/{name}/adopt", tag = "compositions",
-    params(("name" = CompositionName, Path), Change), request_body = DeviceList,
+    params(("name" = CompositionName, Path), Change, Conditions), request_body = DeviceList,
     responses(
         (status = 200, description = "They are ready.", body = Composition),
         (status = 202, description = "Their host has yet to confirm them.", body = Composition)))]
@@ -325,7 +325,7 @@ async fn carry_out(
 /// Its drives and memory are erased. A device that is in use stays until its user lets go. Repeatable, and
 /// honours `If-Match`.
 #[utoipa::path(delete, path = "/compositions/{name}", tag = "compositions",
-    params(("name" = CompositionName, Path), Change, Force),
+    params(("name" = CompositionName, Path), Change, Force, Conditions),
     responses(
         (status = 200, description = "This was a dry run.", body = Composition),
         (status = 202, description = "Its devices are leaving.", body = Composition),
@@ -344,7 +344,7 @@ async fn delete_composition(
 ///
 /// The spec is rewritten. Releasing the last host decomposes it. Repeatable.
 #[utoipa::path(delete, path = "/compositions/{name}/hosts/{host}", tag = "compositions",
-    params(("name" = CompositionName, Path), ("host" = HostName, Path), Change, Force),
+    params(("name" = CompositionName, Path), ("host" = HostName, Path), Change, Force, Conditions),
     responses(
         (status = 200, description = "The host's devices have left.", body = Composition),
         (status = 202, description = "They are leaving.", body = Composition),

@@ -23,8 +23,9 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 use tokio::time::{Instant, timeout};
-use utoipa::IntoParams;
-use utoipa::openapi::path::{Parameter, ParameterIn};
+use utoipa::openapi::Required;
+use utoipa::openapi::path::{Parameter, ParameterBuilder, ParameterIn};
+use utoipa::{IntoParams, PartialSchema};
 
 use super::{App, Refusal, Reply, refuse};
 
@@ -236,6 +237,20 @@ impl<A: IntoParams, B: IntoParams> IntoParams for Both<A, B> {
 }
 
 pub(super) struct Conditions(pub(super) Precondition);
+
+impl IntoParams for Conditions {
+    fn into_params(_: impl Fn() -> Option<ParameterIn>) -> Vec<Parameter> {
+        let header = |name, meaning| {
+            let it = ParameterBuilder::new().name(name).parameter_in(ParameterIn::Header);
+            let it = it.required(Required::False).description(Some(meaning));
+            it.schema(Some(String::schema())).build()
+        };
+        vec![
+            header("If-Match", "Go ahead only if it still has this `etag`."),
+            header("If-None-Match", "With `*`, go ahead only if it does not exist."),
+        ]
+    }
+}
 
 impl FromRequestParts<App> for Conditions {
     type Rejection = Refusal;

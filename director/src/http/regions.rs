@@ -80,7 +80,7 @@ async fn get_region(
 /// Its chunks are reserved at once, and read as zeros. Hosts get it through a composition's
 /// `memory`. Repeatable, and only its labels can change. Honours `If-Match` and `If-None-Match: *`.
 #[utoipa::path(put, path = "/regions/{name}", tag = "regions",
-    params(("name" = RegionName, Path), DryRun), request_body = RegionSpec,
+    params(("name" = RegionName, Path), DryRun, Conditions), request_body = RegionSpec,
     responses((status = 200, description = "It exists, or this was a dry run.", body = Region)))]
 async fn put_region(
     State(app): State<App>,
@@ -108,7 +108,7 @@ async fn put_region(
 /// It goes at once, and its chunks are `dirty` until they have been cleared, which `wait` waits
 /// for. It is refused while a host has the region. Repeatable, and honours `If-Match`.
 #[utoipa::path(delete, path = "/regions/{name}", tag = "regions",
-    params(("name" = RegionName, Path), DryRun, Wait),
+    params(("name" = RegionName, Path), DryRun, Wait, Conditions),
     responses(
         (status = 200, description = "This was a dry run, and this would be lost.", body = Region),
         (status = 204, description = "It has gone.")))]

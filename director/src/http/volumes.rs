@@ -80,7 +80,7 @@ async fn get_volume(
 /// Its drives are reserved at once, and formatted when it is first composed. Only administrators
 /// import. Repeatable, and only its labels can change. Honours `If-Match` and `If-None-Match: *`.
 #[utoipa::path(put, path = "/volumes/{name}", tag = "volumes",
-    params(("name" = VolumeName, Path), DryRun), request_body = VolumeSpec,
+    params(("name" = VolumeName, Path), DryRun, Conditions), request_body = VolumeSpec,
     responses((status = 200, description = "It exists, or this was a dry run.", body = Volume)))]
 async fn put_volume(
     State(app): State<App>,
@@ -110,7 +110,7 @@ async fn put_volume(
 /// Its drives are `dirty` until they have been erased. It is refused while the volume is composed.
 /// Repeatable, and honours `If-Match`.
 #[utoipa::path(delete, path = "/volumes/{name}", tag = "volumes",
-    params(("name" = VolumeName, Path), DryRun),
+    params(("name" = VolumeName, Path), DryRun, Conditions),
     responses(
         (status = 200, description = "This was a dry run, and this would be lost.", body = Volume),
         (status = 204, description = "It has gone.")))]
