@@ -27,7 +27,7 @@ fn choose_host(it: &Composition, named: Option<HostName>) -> Result<HostName> {
     }
 }
 
-fn variables(it: &Composition, host: &HostName) -> Vec<(&'static str, String)> {
+pub(crate) fn variables(it: &Composition, host: &HostName) -> Vec<(&'static str, String)> {
     let is_usable =
         |claim: &&Claim| claim.host == *host && !claim.leaving && claim.phase.is(Phase::Ready);
     let of_kind = |kind| it.claims.iter().filter(is_usable).filter(move |claim| claim.kind == kind);
@@ -66,7 +66,7 @@ fn variables(it: &Composition, host: &HostName) -> Vec<(&'static str, String)> {
 }
 
 /// Values come from hosts' agents, and the result is meant for `eval`.
-fn shell_word(text: &str) -> String {
+pub(crate) fn shell_word(text: &str) -> String {
     match text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-+,:".contains(c)) {
         true => text.to_owned(),
         false => format!("'{}'", text.replace('\'', r"'\''")),

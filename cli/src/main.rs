@@ -18,6 +18,7 @@ mod progress;
 mod regions;
 mod rehearse;
 mod services;
+mod slurm;
 mod status;
 mod telemetry;
 mod upkeep;
@@ -71,6 +72,7 @@ async fn run(Args { command, connection, .. }: Args, out: Output) -> Result<()> 
             probe::probe(&config, flags, out).await
         }
         Command::HostAgent(file) => services::host_agent(file).await,
+        Command::Slurm(flags) => slurm::run(flags, connection, out).await,
         Command::Login { director } => login::login(director, connection, out).await,
         Command::Logout => login::logout(out),
         Command::Completion { shell } => {

@@ -19,12 +19,12 @@ use tracing_subscriber::EnvFilter;
 
 use crate::args::{self, ConfigFile};
 use crate::login;
-use crate::output::{Output, decode, print, tally};
+use crate::output::{Output, print, tally};
 
 const DIRECTOR_PORT: u16 = 7443;
 const DEMO_PORT: u16 = 7480;
 
-fn read<T: DeserializeOwned>(path: &Path) -> Result<T> {
+pub(crate) fn read<T: DeserializeOwned>(path: &Path) -> Result<T> {
     let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
     document::read_from(file).with_context(|| path.display().to_string())
 }
@@ -55,7 +55,10 @@ fn prepare(log_level: &str) -> Result<impl Future<Output = ()>> {
 }
 
 /// Runs a service until it fails or is told to stop. Any moment is a safe one to stop at.
-async fn serve(log_level: &str, service: impl Future<Output = Result<()>>) -> Result<()> {
+pub(crate) async fn serve(
+    log_level: &str,
+    service: impl Future<Output = Result<()>>,
+) -> Result<()> {
     let stop = prepare(log_level)?;
     tokio::select! {
         result = service => result,
@@ -181,8 +184,8 @@ fn console_link(demo: &Demo) -> String {
 }
 
 async fn demo_greeting(demo: &Demo, is_findable: bool) -> Result<String> {
-    let hosts: Vec<Host> = decode(&demo.client().get(&["hosts"]).all().await?.into())?;
-    let devices: Vec<Device> = decode(&demo.client().get(&["devices"]).all().await?.into())?;
+    let hosts: Vec<Host> = demo.client().get(&["hosts"]).read_all().await?;
+    let devices: Vec<Device> = demo.client().get(&["devices"]).read_all().await?;
     // Under `cargo run`, the binary is not on the path.
     let laneyard = if std::env::var_os("CARGO_MANIFEST_DIR").is_some() {
         "cargo run -q --"

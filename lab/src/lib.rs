@@ -2,6 +2,9 @@
 //!
 //! Anything that goes wrong panics, and a site that is dropped in a panic prints its logs.
 
+mod shell;
+
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
@@ -27,6 +30,11 @@ pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
     }
 }
 
+/// On a loopback address of its own, no other test can take a service's port while it is down.
+pub fn own_address() -> Ipv4Addr {
+    Ipv4Addr::new(127, fastrand::u8(1..), fastrand::u8(..), fastrand::u8(1..255))
+}
+
 /// Dropping it is `kill -9`.
 pub struct Process(pub Child);
 
@@ -44,16 +52,30 @@ pub struct Ran {
     pub stderr: String,
 }
 
+impl Ran {
+    fn of(command: &mut Command) -> Self {
+        let output = command.output().unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Self {
+            code: output.status.code(),
+            stdout: text(output.stdout),
+            stderr: text(output.stderr),
+        }
+    }
+}
+
 pub struct Site {
     binary: PathBuf,
     folder: TempDir,
     /// What the director printed on its first start: `url`, `ca` and `token`.
     login: OnceLock<Value>,
+    exports: Vec<(&'static str, OsString)>,
 }
 
 impl Site {
     pub fn new(binary: impl Into<PathBuf>) -> Self {
-        Self { binary: binary.into(), folder: tempfile::tempdir().unwrap(), login: OnceLock::new() }
+        let (binary, folder) = (binary.into(), tempfile::tempdir().unwrap());
+        Self { binary, folder, login: OnceLock::new(), exports: Vec::new() }
     }
 
     pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
@@ -78,9 +100,7 @@ impl Site {
     }
 
     pub fn run(&self, line: &str) -> Ran {
-        let output = self.command(line).output().unwrap();
-        let text = |bytes| String::from_utf8(bytes).unwrap();
-        Ran { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
+        Ran::of(&mut self.command(line))
     }
 
     #[track_caller]
@@ -111,9 +131,12 @@ impl Site {
 
     /// Its output goes to `NAME.out`, and its log is added to `NAME.log`.
     pub fn start(&self, name: &str, line: &str) -> Process {
-        let log = File::options().create(true).append(true).open(self.path(format!("{name}.log")));
         let out = File::create(self.path(format!("{name}.out")));
-        Process(self.command(line).stdout(out.unwrap()).stderr(log.unwrap()).spawn().unwrap())
+        Process(self.command(line).stdout(out.unwrap()).stderr(self.log(name)).spawn().unwrap())
+    }
+
+    fn log(&self, name: &str) -> File {
+        File::options().create(true).append(true).open(self.path(format!("{name}.log"))).unwrap()
     }
 
     /// Starts a service, and returns it with the line of JSON that says it is ready.
@@ -128,11 +151,9 @@ impl Site {
 
     /// The first call signs in. Later ones start the same director again, at the same address.
     pub fn start_director(&self) -> Process {
-        // On a loopback address of its own, no other test can take its port while it is down.
-        let own = Ipv4Addr::new(127, fastrand::u8(1..), fastrand::u8(..), fastrand::u8(1..255));
         let address = match self.login.get() {
             Some(_) => self.login("url").replace("https://", ""),
-            None => format!("{own}:0"),
+            None => format!("{}:0", own_address()),
         };
         let (director, greeting) =
             self.serve("director", &format!("director --data-dir director --listen {address}"));

@@ -6,6 +6,7 @@ mod compose;
 mod doctor;
 mod inventory;
 mod memory;
+mod slurm;
 mod storage;
 
 use std::net::SocketAddr;
@@ -20,6 +21,7 @@ use self::compose::{keyed, pair};
 pub(crate) use self::doctor::Doctor;
 pub(crate) use self::inventory::{DeviceFilter, Devices, Enrol, Fabrics, Hosts, Maintenance};
 pub(crate) use self::memory::Regions;
+pub(crate) use self::slurm::{Slurm, SlurmAction, SlurmPart};
 pub(crate) use self::storage::{NewVolume, Volumes};
 
 /// Composes pooled GPUs, drives, NICs and memory onto bare-metal hosts.
@@ -51,7 +53,7 @@ pub(crate) enum Format {
     Json,
 }
 
-#[derive(Flags)]
+#[derive(Default, Flags)]
 #[command(next_help_heading = "Global options")]
 pub(crate) struct Connection {
     /// The director; by default the saved login, then a running demo
@@ -109,6 +111,8 @@ pub(crate) enum Command {
         #[arg(long, global = true, value_name = "DIR", default_value = "/")]
         root: PathBuf,
     },
+    /// Let Slurm's jobs compose what they need; with no command, this is its hooks
+    Slurm(Slurm),
     /// Print a completion script for a shell
     #[command(alias = "completions")]
     Completion { shell: clap_complete::Shell },

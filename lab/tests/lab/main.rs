@@ -1,8 +1,10 @@
 //! Laneyard against programs that others wrote. `scripts/lab` installs them and runs these.
 
+mod api;
 mod captures;
 mod guest;
 mod kernel;
+mod slurm;
 
 use std::path::PathBuf;
 
