@@ -3,7 +3,7 @@
 import { render, useErrorBoundary, useLayoutEffect, useRef } from "./vendor/preact.js";
 import { html } from "./lib/html.js";
 import { href, place, tenant } from "./lib/router.js";
-import { session } from "./lib/session.js";
+import { resume, session } from "./lib/session.js";
 import { useStore } from "./lib/store.js";
 import { SignIn } from "./pages/sign-in.js";
 import { usePage } from "./routes.js";
@@ -58,3 +58,4 @@ function Console() {
 
 session.watch(dismiss);
 render(html`<${Console} />`, document.body);
+resume();

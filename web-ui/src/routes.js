@@ -1,9 +1,7 @@
 // Which page an address leads to. Only that page's code is waited for.
 
 import { useState } from "./vendor/preact.js";
-import { expectSummary } from "./lib/live.js";
 import { place } from "./lib/router.js";
-import { resume, session } from "./lib/session.js";
 import { connection } from "./lib/stream.js";
 
 const REST_AFTER_MS = 3000;
@@ -59,11 +57,8 @@ export function usePage(path) {
   return loaded.get(route) ?? {};
 }
 
-// index.html runs this before main.js, so that the first page's code and data come beside the
-// shell's code.
-const first = routeOf(place.value.path);
-load(first);
-resume().then(() => session.value.user && ["/", "/map"].includes(first) && expectSummary());
+// index.html runs this before main.js, so that the first page's code comes beside the shell's.
+load(routeOf(place.value.path));
 
 // The others follow soon, so that all are of one version, and are there if the director is not.
 const timer = setInterval(() => {

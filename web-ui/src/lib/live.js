@@ -2,7 +2,7 @@
 
 import { useLayoutEffect, useState } from "../vendor/preact.js";
 import { Refusal, get } from "./api.js";
-import { changes, noteChange } from "./stream.js";
+import { changes } from "./stream.js";
 
 const LEAST_PAUSE_MS = 200;
 const RETRY_MS = 3000;
@@ -79,24 +79,5 @@ export function useGet(path, query) {
   return useLive(() => get(path ?? [], query), path && [path, query]);
 }
 
-/** Null once a page has asked for itself. @type {Promise<Api.Summary> | null | undefined} */
-let early;
-
-/** Has the director sum up the site while the first page's code is still on its way. */
-export function expectSummary() {
-  if (early !== undefined) return;
-  early = get(["summary"]);
-  // A failure is for the page to show.
-  early.catch(() => {});
-}
-
-/** @returns {Promise<Api.Summary>} */
-function summary() {
-  const asked = early;
-  early = null;
-  // It is from before the page began to follow changes.
-  if (asked) noteChange();
-  return asked ?? get(["summary"]);
-}
-
-export const useSummary = () => useLive(summary, true);
+/** @returns {Live<Api.Summary>} */
+export const useSummary = () => useGet(["summary"]);
