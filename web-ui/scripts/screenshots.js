@@ -34,7 +34,34 @@ const SCENES = {
     await page.getByRole("button", { name: "Decompose…" }).click();
     await page.getByText("This cannot be undone").waitFor();
   },
+  "compose-queued": async (page) => {
+    await page.goto(`${site.url}/compose?host=node-5`);
+    await page.getByLabel("Count").fill("6");
+    await page.getByLabel("Lease").fill("8h");
+    await page.getByRole("button", { name: "Wait in the queue" }).click();
+    await page.getByRole("button", { name: "Join the queue" }).waitFor();
+  },
+  renew: async (page) => {
+    await openDialog(page, "/compositions/train-42", "Renew…");
+    await page.getByText("It would end in").waitFor();
+  },
+  "edit-tenant": (page) => openDialog(page, "/tenants/vision", "Edit…"),
+  "new-token": (page) => openDialog(page, "/tokens", "New token…"),
+  secret: async (page) => {
+    await openDialog(page, "/tokens?tenant=speech", "New token…");
+    await page.getByLabel("Name").fill(`nightly-${++tokensMade}`);
+    await page.getByRole("button", { name: "Create" }).click();
+    await page.getByText("Copy it now").waitFor();
+  },
 };
+let tokensMade = 0;
+
+/** @type {(page: Page, path: string, name: string) => Promise<void>} */
+async function openDialog(page, path, name) {
+  await page.goto(site.url + path);
+  await page.getByRole("button", { name, exact: true }).click();
+  await page.getByRole("dialog").waitFor();
+}
 
 /** @type {(colorScheme: "light" | "dark", width: number, scale?: number) => Promise<Page>} */
 async function open(colorScheme, width, scale = 1) {
@@ -63,10 +90,10 @@ async function takePages(theme, width) {
   /** @param {string} name */
   const isWanted = (name) => wanted.includes("all") || wanted.includes(name);
   /** @param {string} name */
-  const take = (name) =>
+  const take = async (name) =>
     page.screenshot({
       path: join(root, `screenshots/${name}-${theme}-${width}.png`),
-      fullPage: name !== "decompose",
+      fullPage: (await page.getByRole("dialog").count()) === 0,
     });
   await page.goto(site.url);
   await page.getByLabel("Token").fill(site.token);

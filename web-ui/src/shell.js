@@ -6,9 +6,10 @@ import { gather } from "./lib/api.js";
 import { capital, moment } from "./lib/format.js";
 import { useLive } from "./lib/live.js";
 import { go, href, place, tenant } from "./lib/router.js";
-import { isAdmin, session, signOut } from "./lib/session.js";
+import { isAtLeast, mayChange, seesAllTenants, session, signOut } from "./lib/session.js";
 import { remember, useStore } from "./lib/store.js";
 import { connection, follow } from "./lib/stream.js";
+import { PROVIDER } from "./pages/sign-in.js";
 import { Dialogs } from "./ui/dialog.js";
 import { Choice, Segments } from "./ui/form.js";
 import { Icon } from "./ui/icon.js";
@@ -18,8 +19,9 @@ import { Toasts, toast } from "./ui/toast.js";
 /** @type {Record<string, import("./ui/icon.js").IconName[]>} */
 const SECTIONS = {
   Site: ["overview", "map"],
-  Lent: ["compositions", "volumes", "regions"],
+  Lent: ["compositions", "queue", "volumes", "regions"],
   Hardware: ["devices", "hosts", "fabrics"],
+  Teams: ["tenants", "tokens", "usage"],
   Tools: ["history", "doctor"],
 };
 const THEMES = [
@@ -28,30 +30,41 @@ const THEMES = [
   ["dark", "Dark"],
 ];
 
+/** @type {(name: string) => [label: string, path: string[]]} */
+function destination(name) {
+  // A list of one would only be in the way.
+  if (name === "tenants" && !seesAllTenants())
+    return ["Quota", [name, session.value.user?.tenant ?? ""]];
+  return [capital(name), name === "overview" ? [] : [name]];
+}
+
 /** @param {{ children: Content }} props */
 export function Shell({ children }) {
   useEffect(follow, []);
   const [section = "overview"] = useStore(place).path;
   /** @param {import("./ui/icon.js").IconName} name */
-  const entry = (name) =>
-    html`<a
-      href=${href(name === "overview" ? [] : [name])}
-      aria-current=${name === section ? "page" : undefined}
-    >
-      <${Icon} name=${name} />${capital(name)}
-    </a>`;
+  const entry = (name) => {
+    const [label, path] = destination(name);
+    return (
+      (name !== "tokens" || isAtLeast("admin")) &&
+      html`<a href=${href(path)} aria-current=${name === section ? "page" : undefined}>
+        <${Icon} name=${name} />${label}
+      </a>`
+    );
+  };
   return html`<div class="shell">
     <header class="sidebar">
       <button class="skip" onClick=${() => document.querySelector("main")?.focus()}>
         Skip to the page
       </button>
       <a class="brand" href=${href([])}><img src="/assets/icon.svg" alt="" />Laneyard</a>
-      ${isAdmin() && html`<${Tenants} />`}
-      <a class="button primary" href=${href(["compose"])}><${Icon} name="plus" />Compose</a>
+      ${seesAllTenants() && html`<${Tenants} />`}
+      ${mayChange(tenant()) && html`<a class="button primary" href=${href(["compose"])}><${Icon} name="plus" />Compose</a>`}
       <nav aria-label="Pages">
         ${Object.entries(SECTIONS).map(([name, all]) => html`<div role="group" aria-label=${name}>${all.map(entry)}</div>`)}
         <div>
           <a href="/docs/" target="_blank"><${Icon} name="book" />REST API</a>
+          ${session.value.user?.person && html`<a href="${PROVIDER}?token&tenant=${session.value.user.tenant}" target="_blank"><${Icon} name="copy" />CLI token</a>`}
         </div>
       </nav>
       <${Account} />
@@ -90,9 +103,18 @@ function Account() {
     connecting: ["binding", "Connecting"],
     "cut-off": ["offline", "Cut off"],
   }[state];
+  const about = [
+    `Rights: ${user?.rights.join(", ") || "none"}`,
+    user?.expires_at && `Expires at ${moment(user.expires_at)}`,
+  ]
+    .filter(Boolean)
+    .join(". ");
   return html`<div class="account">
     <${Segments} label="Theme" options=${THEMES} value=${theme} onValue=${choose} />
-    <p><span class="who" title="${user?.role} token">${user?.tenant}/${user?.name}</span></p>
+    <p title=${about}>
+      <span class="who">${user?.tenant}/${user?.person ?? user?.name}</span>
+      <span class="role">${user?.role}</span>
+    </p>
     <p>
       <span data-connection=${state}><${State} state=${like}>${word}<//></span
       ><button class="plain" onClick=${leave}>Sign out</button>

@@ -39,8 +39,10 @@ export class Site {
   }
 
   /** A real director, with TLS and no agents. */
-  static director() {
-    return Object.assign(new Site(), { command: ["director"] }).start();
+  static director(config = {}) {
+    const site = new Site();
+    writeFileSync(join(site.folder, "director.json"), JSON.stringify(config));
+    return Object.assign(site, { command: ["director", "--config", "director.json"] }).start();
   }
 
   /** After a kill, it comes back at the same address. */
@@ -89,17 +91,32 @@ export function furnish(site, { hasTrouble = true } = {}) {
     laneyard volumes create checkpoints --drives 2 --label team=vision
     laneyard regions create kv-cache --size 1TiB
     laneyard compose train-42 --host node-1 --gpu 10:H100 --memory 3TiB \\
-      --storage /data,drives=6 --label team=vision
+      --storage /data,drives=6 --label team=vision --lease 3d
     laneyard compose serve --host node-2,node-3 --gpu 2:L40S --nic 1 --memory 768GiB --region kv-cache
     laneyard compose eval --host node-5 --gpu 3:H100 --memory 1536GiB --storage /ckpt,volume=checkpoints`;
   const trouble = `
+    laneyard compose trial --host node-4 --storage /data --lease 1s
+    while laneyard compositions | grep -q ^trial; do sleep 0.2; done
+    laneyard renew eval 40m
     laneyard compose probe --host node-4 --device gpu-16
     laneyard demo fault job gpu-16
     laneyard decompose probe --no-wait
     laneyard demo fault narrow gpu-3
     laneyard demo fault poison memory-9
     laneyard devices quarantine nvme-16 --reason "it reports media errors"
-    laneyard devices maintain fpga-1 --reason "new firmware"`;
+    laneyard devices maintain fpga-1 --reason "new firmware"
+    laneyard tenants set default --gpu 4:L40S --nvme 14
+    laneyard tenants create speech
+    laneyard tenants create vision
+    laneyard tenants set vision --gpu 8 --nvme 4 --memory 2TiB --hosts node-4 --devices nic-2 \\
+      --max-lease 7d --grace 12h
+    laneyard volumes create frames --tenant vision --drives 2
+    laneyard regions create weights --tenant vision --size 512GiB
+    laneyard compose sweep --tenant vision --hosts 1 --gpu 2:L40S --memory 1TiB --queue --no-wait
+    laneyard compose finetune --host node-5 --gpu 4:L40S --lease 8h --queue-for 6h --no-wait
+    laneyard tokens create ci --valid-for 90d
+    laneyard tokens create on-call --role operator --rights force
+    laneyard tokens create finance --role viewer --rights audit`;
   return site.sh(work + (hasTrouble ? trouble : ""));
 }
 
@@ -113,9 +130,12 @@ export const PAGES = {
   compositions: "/compositions",
   composition: "/compositions/eval",
   "composition-stuck": "/compositions/probe",
+  "composition-queued": "/compositions/finetune",
+  queue: "/queue",
   resize: "/compositions/train-42/resize",
   volumes: "/volumes",
   volume: "/volumes/checkpoints",
+  "volume-expiring": "/volumes/trial.data",
   regions: "/regions",
   region: "/regions/kv-cache",
   devices: "/devices",
@@ -123,8 +143,13 @@ export const PAGES = {
   "device-memory": "/devices/memory-1",
   hosts: "/hosts",
   host: "/hosts/node-5",
+  "host-closed": "/hosts/node-4",
   fabrics: "/fabrics",
   fabric: "/fabrics/pcie",
+  tenants: "/tenants",
+  tenant: "/tenants/vision",
+  tokens: "/tokens",
+  usage: "/usage",
   history: "/history",
   doctor: "/doctor",
   "not-found": "/nowhere",

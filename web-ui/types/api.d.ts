@@ -11,6 +11,7 @@ declare namespace Api {
   type Concern = Schemas["Concern"];
   type Device = Schemas["Device"];
   type DeviceViews = Schemas["DeviceViews"];
+  type Director = Schemas["Director"];
   type Event = Schemas["Event"];
   type Fabric = Schemas["Fabric"];
   type FabricChassis = Schemas["FabricChassis"];
@@ -18,13 +19,18 @@ declare namespace Api {
   type Finding = Schemas["Finding"];
   type Host = Schemas["Host"];
   type HostCheck = Schemas["HostCheck"];
+  type IdleDevice = Schemas["IdleDevice"];
   type Judgement = Schemas["Judgement"];
+  type Limit = Schemas["Limit"];
   type MachineReport = Schemas["MachineReport"];
   type Part = Schemas["Part"];
   type Piece = Schemas["Piece"];
   type Problem = Schemas["Problem"];
+  type Queued = Schemas["Queued"];
   type Reclamation = Schemas["Reclamation"];
   type Region = Schemas["Region"];
+  type Right = Schemas["Right"];
+  type Role = Schemas["Role"];
   type Session = Schemas["Session"];
   type Span = Schemas["Span"];
   type Spec = Schemas["Spec"];
@@ -33,6 +39,8 @@ declare namespace Api {
   type Telemetry = Schemas["Telemetry"];
   type Tenant = Schemas["Tenant"];
   type Token = Schemas["Token"];
+  type Usage = Schemas["Usage"];
+  type UsageReport = Schemas["UsageReport"];
   type Verified = Schemas["Verified"];
   type Volume = Schemas["Volume"];
   type Page<T> = { items: T[]; next: string | null };

@@ -6,10 +6,11 @@ import { gather, send } from "../lib/api.js";
 import { distinct, holdings } from "../lib/format.js";
 import { useLive } from "../lib/live.js";
 import { href } from "../lib/router.js";
-import { isAdmin } from "../lib/session.js";
+import { hasRight, mayChange, mayEnd, mayErase } from "../lib/session.js";
 import { ask, button, erasure } from "../ui/dialog.js";
 import { Check, Choice } from "../ui/form.js";
 import { whenLoaded } from "../ui/page.js";
+import { leaveQueue, renew } from "./time.js";
 
 /**
  * @param {Api.Composition} composition
@@ -45,19 +46,38 @@ export function formerHosts({ hosts, claims, mounts }) {
 
 /** @param {Api.Composition} it */
 export function compositionActions(it) {
-  if (it.state === "decomposing")
-    return isAdmin() && button("Force…", () => decompose(it, true), "danger");
+  if (!mayChange(it.tenant)) return null;
+  const mayRelease = mayEnd(it);
+  const force =
+    mayRelease && hasRight("force") && button("Force…", () => decompose(it, true), "danger");
+  if (it.state === "decomposing") return force;
+  const resize = href(["compositions", it.name, "resize"]);
+  if (it.queue) {
+    return [
+      html`<a class="button" href=${resize}>Change the request</a>`,
+      button("Leave the queue…", () => leaveQueue(it), "danger"),
+    ];
+  }
   const hasLoose = loose(it).length > 0;
   return [
-    html`<a class="button" href=${href(["compositions", it.name, "resize"])}>Resize</a>`,
+    it.expires_at && mayRelease && button("Renew…", () => renew(it)),
+    html`<a class="button" href=${resize}>Resize</a>`,
     hasLoose && button("Move devices…", () => move(it)),
     hasLoose && button("Remove devices…", () => remove(it)),
     it.mounts.length > 0 && button("Verify…", () => verify(it)),
-    isAdmin() &&
-      formerHosts(it).length > 0 &&
-      button("Force…", () => decompose(it, true), "danger"),
-    button("Decompose…", () => decompose(it, false), "danger"),
+    formerHosts(it).length > 0 && force,
+    mayRelease && button("Decompose…", () => decompose(it, false), "danger"),
   ];
+}
+
+/**
+ * A dry run needs no leave to erase, so it passes where the change itself would not.
+ * @param {Api.Composition} plan
+ */
+export function erasable(plan) {
+  if (plan.erases.length === 0 || mayErase(plan.tenant)) return plan;
+  const what = `this would erase ${plan.erases.join(", ")}`;
+  throw new Error(`${what}, and erasing what another tenant holds needs the right \`erase\``);
 }
 
 /** @param {Api.Composition} it */
@@ -118,7 +138,7 @@ function remove(it) {
     name: it.name,
     fields: html`<p>They go back to the pool once their users have let go.</p>
       ${deviceChecks(it)}`,
-    preview: (form) => (form.has("id") ? post(form, { dry_run: true }) : null),
+    preview: (form) => (form.has("id") ? post(form, { dry_run: true }).then(erasable) : null),
     loss: (plan) => erasure(plan.erases),
     run: (form, plan) =>
       post(form, { allow_erase: plan.erases.length > 0 }).then(() => "They are leaving."),
@@ -163,7 +183,7 @@ function decompose(it, mustForce) {
     verb: mustForce ? "Force" : "Decompose",
     name: it.name,
     fields: html`${all.length > 1 && html`<${Choice} label="Release" name="host" options=${hosts} />`}
-    ${isAdmin() && !mustForce && html`<${Check} name="force">Force it: take even what is in use, or on a silent host<//>`}`,
+    ${hasRight("force") && !mustForce && html`<${Check} name="force">Force it: take even what is in use, or on a silent host<//>`}`,
     // One with nothing to wait for goes at once, so its dry run has no body.
     preview: async (form) => (await release(form, { dry_run: true })) ?? { ...it, erases: [] },
     loss: ({ erases }, form) => {
@@ -190,16 +210,20 @@ function decompose(it, mustForce) {
 
 /** @param {Api.Composition} it */
 export function retry(it) {
+  /** @type {(form: FormData, query?: Query) => Promise<Api.Composition>} */
+  const put = (form, query) =>
+    request(it, "PUT", [], { query: { ...query, queue: form.has("queue") }, body: it.spec });
   ask({
     title: `Try ${it.name} again`,
     verb: "Try again",
-    preview: () => request(it, "PUT", [], { query: { dry_run: true }, body: it.spec }),
-    outcome: (plan) =>
-      html`<p>
-        It would get ${plan.claims.map((claim) => claim.device).join(", ") || "nothing"}.
-      </p>`,
-    run: () =>
-      request(it, "PUT", [], { body: it.spec }).then(() => `${it.name} is being composed.`),
+    fields: html`<${Check} name="queue">Wait in the queue if it does not fit now<//>`,
+    preview: (form) => put(form, { dry_run: true }),
+    outcome: ({ queue, claims }) =>
+      queue
+        ? html`<p>It would be number ${queue.position} in the queue.</p>`
+        : html`<p>It would get ${claims.map((claim) => claim.device).join(", ") || "nothing"}.</p>`,
+    run: (form) =>
+      put(form).then(({ queue }) => `${it.name} is ${queue ? "queued" : "being composed"}.`),
   });
 }
 

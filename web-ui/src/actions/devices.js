@@ -1,9 +1,9 @@
-// What an administrator can do to a device.
+// What an operator can do to a device.
 
 import { html } from "../lib/html.js";
 import { send } from "../lib/api.js";
 import { tenant } from "../lib/router.js";
-import { isAdmin } from "../lib/session.js";
+import { hasRight, isAtLeast } from "../lib/session.js";
 import { ask, button } from "../ui/dialog.js";
 import { Check, Field } from "../ui/form.js";
 import { createVolume } from "./data.js";
@@ -18,7 +18,7 @@ export function deviceActions(device) {
   // Its chassis's maintenance is ended on its fabric's page.
   const isChassis = device.maintenance?.startsWith(`${device.chassis} is in maintenance: `);
   return (
-    isAdmin() && [
+    isAtLeast("operator") && [
       state === "foreign" && !device.memory && button("Adopt…", () => adopt(device), "primary"),
       maintenance({
         name: id,
@@ -34,6 +34,7 @@ export function deviceActions(device) {
         device.quarantine &&
         button("Import as a volume…", () => createVolume(id)),
       isLoose &&
+        hasRight("erase") &&
         ["gpu", "nvme", "memory"].includes(kind) &&
         button(kind === "gpu" ? "Reset…" : "Erase…", () => erase(device), "danger"),
     ]

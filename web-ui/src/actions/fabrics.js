@@ -1,10 +1,11 @@
-// What an administrator can do to a fabric and its chassis.
+// What an operator can do to a fabric and its chassis.
 
 import { html } from "../lib/html.js";
 import { gather, send } from "../lib/api.js";
 import { distinct } from "../lib/format.js";
+import { hasRight, isAtLeast } from "../lib/session.js";
 import { owners } from "../map/rack.js";
-import { ask } from "../ui/dialog.js";
+import { ask, button } from "../ui/dialog.js";
 import { Check } from "../ui/form.js";
 import { Facts } from "../ui/page.js";
 import { adoption } from "../ui/state.js";
@@ -25,7 +26,14 @@ function losers(before, after) {
 }
 
 /** @param {Api.Fabric} fabric */
-export function adopt(fabric) {
+export function fabricAction(fabric) {
+  if (!isAtLeast("operator")) return null;
+  if (adoption(fabric) !== "adopted") return button("Adopt…", () => adopt(fabric), "primary");
+  return hasRight("erase") && button("Erase new drives…", () => adopt(fabric), "danger");
+}
+
+/** @param {Api.Fabric} fabric */
+function adopt(fabric) {
   const { name } = fabric;
   const isAdopted = adoption(fabric) === "adopted";
   /** @type {(form: FormData, query?: Query) => Promise<Api.Adoption>} */
@@ -38,9 +46,12 @@ export function adopt(fabric) {
     verb: isAdopted ? "Erase" : "Adopt",
     name,
     fields: html`${!isAdopted && html`<p>Its unbound devices join the pool. What is bound stays bound.</p>`}
-      <${Check} name="erase" defaultChecked=${isAdopted}
+    ${
+      hasRight("erase") &&
+      html`<${Check} name="erase" defaultChecked=${isAdopted}
         >Erase the drives and memory that are quarantined because they may hold someone's data<//
-      >`,
+      >`
+    }`,
     preview: async (form) => {
       /** @type {[Api.Adoption, Api.Page<Api.Device>]} */
       const [after, before] = await Promise.all([

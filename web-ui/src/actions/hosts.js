@@ -1,8 +1,8 @@
-// What an administrator can do to a host.
+// What an operator can do to a host.
 
 import { html } from "../lib/html.js";
 import { send } from "../lib/api.js";
-import { isAdmin } from "../lib/session.js";
+import { hasRight, isAtLeast } from "../lib/session.js";
 import { owners } from "../map/rack.js";
 import { ask, button, erasure } from "../ui/dialog.js";
 import { Check } from "../ui/form.js";
@@ -14,13 +14,16 @@ export function hostActions(host) {
   const effect = "It will be given no more devices, and keeps those that it has.";
   const isAway = agent.state !== "online";
   return (
-    isAdmin() && [
+    isAtLeast("operator") && [
       maintenance({ name, path: ["hosts", name], reason: host.maintenance, effect }),
       button("Settings…", () => configure(host)),
       keep_off
         ? button("It is not off…", () => declareOn(host))
         : isAway && button("It is off…", () => declareOff(host)),
-      isAway && host.devices.length > 0 && button("Reclaim…", () => reclaim(host), "danger"),
+      isAway &&
+        hasRight("force") &&
+        host.devices.length > 0 &&
+        button("Reclaim…", () => reclaim(host), "danger"),
     ]
   );
 }

@@ -16,6 +16,9 @@ import { pairs } from "../lib/format.js";
  * @property {Entry[]} memory
  * @property {Entry[]} storage
  * @property {Entry[]} labels
+ * @property {string} lease
+ * @property {boolean} [mayQueue] This and the next are no part of the spec.
+ * @property {string} [queueFor]
  * @property {Entry} rest
  */
 
@@ -24,7 +27,7 @@ import { pairs } from "../lib/format.js";
  * @param {unknown} bytes
  * @param {number[]} bases
  */
-function exact(bytes, bases) {
+export function exact(bytes, bases) {
   if (typeof bytes !== "number" || bytes === 0) return bytes;
   for (const power of [5, 4, 3, 2]) {
     const base = bases.find((it) => bytes % it ** power === 0);
@@ -69,6 +72,7 @@ export function fromSpec(spec) {
     devices = [],
     memory = [],
     storage = [],
+    lease = "",
     labels,
     ...rest
   } = legible(spec);
@@ -80,7 +84,7 @@ export function fromSpec(spec) {
     hostCount,
     hostLabels: rows(hosts.labels),
   };
-  return { name, ...where, devices, memory, storage, labels: rows(labels), rest };
+  return { name, ...where, devices, memory, storage, lease, labels: rows(labels), rest };
 }
 
 /** Left out, each of these would come to something that was not asked for. */
@@ -134,6 +138,7 @@ export function toSpec(draft) {
     devices,
     memory,
     storage,
+    lease: draft.lease,
     labels: labelsOf(draft.labels),
     ...draft.rest,
   });

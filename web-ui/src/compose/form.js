@@ -2,11 +2,12 @@
 
 import { html } from "../lib/html.js";
 import { gather } from "../lib/api.js";
-import { capital, kinds, memory, noun, number } from "../lib/format.js";
-import { useLive } from "../lib/live.js";
+import { capital, kinds, memory, noun, number, period } from "../lib/format.js";
+import { useGet, useLive } from "../lib/live.js";
 import { tenant } from "../lib/router.js";
 import { Check, Choice, Field, Segments } from "../ui/form.js";
 import { Icon } from "../ui/icon.js";
+import { due } from "../ui/text.js";
 import { togglePick } from "./draft.js";
 
 /** @typedef {import("./draft.js").Draft} Draft */
@@ -34,8 +35,9 @@ const INTERLEAVES = [
  * @param {(changes: Partial<Draft>) => void} props.change
  * @param {Api.Summary} props.site
  * @param {string[]} props.hosts Those to offer.
+ * @param {Api.Composition} [props.before]
  */
-export function Fields({ draft, change, site, hosts }) {
+export function Fields({ draft, change, site, hosts, before }) {
   const scope = { tenant: tenant() };
   /** @type {import("../lib/live.js").Live<[Api.Page<Api.Volume>, Api.Page<Api.Region>]>} */
   const { data } = useLive(
@@ -153,11 +155,58 @@ export function Fields({ draft, change, site, hosts }) {
         ${volumes.length > 0 && add("a volume", "storage", { mount, volume: volumes[0] })}
       </div>
     </fieldset>
+    <${Time} draft=${draft} change=${change} before=${before} />
     <fieldset>
       <legend>Labels</legend>
       ${entries("labels", "label", label)}
       <div class="adders">${add("a label", "labels", { pair: "" })}</div>
     </fieldset>`;
+}
+
+/**
+ * Only what has never held anything can wait in the queue.
+ * @param {Api.Composition} [before]
+ */
+export const canQueue = (before) => !before || ["queued", "failed"].includes(before.state);
+
+/** @param {{ draft: Draft, change: (changes: Partial<Draft>) => void, before?: Api.Composition }} props */
+function Time({ draft, change, before }) {
+  /** @type {import("../lib/live.js").Live<Api.Tenant>} */
+  const { data } = useGet(["tenants", tenant() ?? ""]);
+  const most = data?.settings.max_lease;
+  const hint = before?.expires_at
+    ? html`It ends ${due(before.expires_at)}. Another length starts it again.`
+    : `From when it is ready${most ? `. At most ${period(most)}` : ", such as 8h"}.`;
+  return html`<fieldset>
+    <legend>Time</legend>
+    <div class="fields pair">
+      <${Field}
+        label="Lease"
+        placeholder=${most ? period(most) : "None"}
+        hint=${hint}
+        value=${draft.lease}
+        onValue=${(/** @type {string} */ lease) => change({ lease })}
+      />
+      ${
+        draft.mayQueue &&
+        html`<${Field}
+          label="Give up after"
+          placeholder="24h"
+          hint="The longest wait in the queue."
+          value=${draft.queueFor ?? ""}
+          onValue=${(/** @type {string} */ queueFor) => change({ queueFor })}
+        />`
+      }
+    </div>
+    ${
+      canQueue(before) &&
+      html`<${Check}
+        checked=${Boolean(draft.mayQueue)}
+        onChange=${() => change({ mayQueue: !draft.mayQueue })}
+        >Wait in the queue if it does not fit now<//
+      >`
+    }
+  </fieldset>`;
 }
 
 /** @param {{ chosen: string[], offered: string[], onValue: (hosts: string[]) => void }} props */

@@ -2,19 +2,20 @@
 
 import { useEffect, useState } from "../vendor/preact.js";
 import { html } from "../lib/html.js";
+import { erasable } from "../actions/compositions.js";
 import { Refusal, get, send } from "../lib/api.js";
 import { byName, capital } from "../lib/format.js";
 import { useLive, useSummary } from "../lib/live.js";
 import { go, href, place, tenant } from "../lib/router.js";
-import { session } from "../lib/session.js";
+import { mayChange, session } from "../lib/session.js";
 import { Picture, RackChoice, useRack } from "../map/picture.js";
 import { rackOf, racks } from "../map/rack.js";
 import { ask, erasure } from "../ui/dialog.js";
 import { Field, Segments } from "../ui/form.js";
-import { Awaited, Failure, Loading, Notice, Page, Panel, whenLoaded } from "../ui/page.js";
+import { Awaited, Barred, Failure, Loading, Notice, Page, Panel, whenLoaded } from "../ui/page.js";
 import { Snippet } from "../ui/text.js";
 import { SUGGESTION, firstDraft, fromSpec, toSpec, togglePick } from "./draft.js";
-import { Fields } from "./form.js";
+import { Fields, canQueue } from "./form.js";
 import { Plan, Refused } from "./plan.js";
 import { command, yaml } from "./request.js";
 import { useUnsent } from "./unsent.js";
@@ -25,7 +26,12 @@ const UNNAMED = "unnamed";
 
 /** @typedef {import("./draft.js").Draft} Draft */
 
+/** @param {string} title */
+const barred = (title) =>
+  html`<${Barred} title=${title}>You may look at tenant ${tenant()}, but not change it.<//>`;
+
 export function Compose() {
+  if (!mayChange(tenant())) return barred("Compose");
   return html`<${Page}
     title="Compose"
     lead="Nothing changes until you say so. The plan follows what you type."
@@ -44,12 +50,20 @@ export function Resize({ name }) {
       (error) => setRead({ error }),
     );
   useEffect(load, []);
+  if (!mayChange(tenant())) return barred(`Resize ${name}`);
   if (!read.it) return html`<${Awaited} list="compositions" name=${name} error=${read.error} />`;
-  const lead = "Additions come first. Nothing is given up until they are ready.";
-  return html`<${Page} title="Resize ${name}" list="compositions" lead=${lead}>
+  const mayQueue = Boolean(read.it.queue);
+  const lead = mayQueue
+    ? "A request that is changed goes to the back of the queue."
+    : "Additions come first. Nothing is given up until they are ready.";
+  return html`<${Page}
+    title="${mayQueue ? "Change" : "Resize"} ${name}"
+    list="compositions"
+    lead=${lead}
+  >
     <${Editor}
       key=${read.it.etag}
-      first=${fromSpec(read.it.spec)}
+      first=${{ ...fromSpec(read.it.spec), mayQueue }}
       before=${read.it}
       onReload=${load}
     />
@@ -64,6 +78,9 @@ function attempt(draft) {
   if (!draft.isByCount && draft.hosts.length === 0) return { gap: "choose at least one host" };
   const counts = [draft.isByCount && draft.hostCount, ...draft.devices.map((it) => it.count)];
   if (counts.includes("")) return { gap: "fill in each count" };
+  // The director would take a bare number for seconds.
+  if ([draft.lease, draft.mayQueue && draft.queueFor].some((it) => Number(it) > 0))
+    return { gap: "give each length of time a unit, such as 8h or 7d" };
   try {
     return { spec: toSpec({ ...draft, name: draft.name.trim() || UNNAMED }) };
   } catch (error) {
@@ -78,16 +95,18 @@ function Editor({ first, before, onReload }) {
   const [work, setWork] = useState(/** @type {{ isBusy?: boolean, error?: Error }} */ ({}));
   const [fabric, setFabric] = useState(/** @type {string | undefined} */ (undefined));
   const { spec, gap } = attempt(draft);
+  const queue = draft.mayQueue && (draft.queueFor?.trim() || true);
+  const waiting = queue === true ? { queue } : { queue_for: queue };
   /** @type {(query: Query) => Promise<Api.Composition>} */
   const put = (query) =>
     send("PUT", ["compositions", spec?.name], {
-      query: { ...query, tenant: tenant(), resize: !before && "false" },
+      query: { ...query, ...waiting, tenant: tenant(), resize: !before && "false" },
       body: spec,
       etag: before?.etag,
     });
   const trial = useLive(
-    () => put({ dry_run: true }),
-    work.isBusy ? null : (spec ?? null),
+    () => put({ dry_run: true }).then(erasable),
+    work.isBusy || !spec ? null : [spec, queue],
     TYPING_MS,
   );
   const plan = trial.data;
@@ -138,7 +157,9 @@ function Editor({ first, before, onReload }) {
   else if (error)
     verdict = html`<${Refused}
       error=${error}
-      onTake=${(/** @type {Api.Spec} */ it) => change({ ...fromSpec(it), name: draft.name })}
+      onTake=${(/** @type {Api.Spec} */ it) => change({ ...fromSpec(it), name: draft.name, lease: draft.lease })}
+      mayQueue=${draft.mayQueue}
+      onQueue=${canQueue(before) && (() => change({ mayQueue: true }))}
     />`;
 
   return whenLoaded(
@@ -164,6 +185,7 @@ function Editor({ first, before, onReload }) {
               draft=${draft}
               change=${change}
               site=${summary}
+              before=${before}
               hosts=${rack?.hosts.toSorted(byName) ?? []}
             />
           </div>
@@ -171,14 +193,14 @@ function Editor({ first, before, onReload }) {
             <${Panel} title="Plan" aside="A dry run">
               <div class="stack" aria-live="polite" aria-busy=${trial.isStale}>${verdict}</div>
               <div class="actions submit">
-                ${!isUntouched && html`<button type="button" class="plain" onClick=${() => change(first)}>Start over</button>`}
+                ${!isUntouched && html`<button type="button" class="plain" onClick=${() => change({ mayQueue: undefined, queueFor: undefined, ...first })}>Start over</button>`}
                 ${before && html`<a class="button" href=${href(["compositions", before.name])} onClick=${forget}>Cancel</a>`}
                 <button class="primary" disabled=${!plan || trial.isStale}>
-                  ${before ? "Resize" : "Compose"}
+                  ${plan?.queue ? "Join the queue" : before && !before.queue ? "Resize" : "Compose"}
                 </button>
               </div>
             <//>
-            ${spec && html`<${Elsewhere} spec=${spec} isResize=${Boolean(before)} />`}
+            ${spec && html`<${Elsewhere} spec=${spec} isResize=${Boolean(before)} queue=${queue} />`}
           </div>
         </form>
         ${
@@ -214,11 +236,11 @@ function askToErase({ name, erases }, resize) {
   });
 }
 
-/** @param {{ spec: import("./draft.js").Entry, isResize: boolean }} props */
-function Elsewhere({ spec, isResize }) {
+/** @param {{ spec: import("./draft.js").Entry, isResize: boolean, queue?: boolean | string }} props */
+function Elsewhere({ spec, isResize, queue }) {
   const [form, setForm] = useState("YAML");
   const other = tenant() !== session.value.user?.tenant && tenant();
-  const text = form === "YAML" ? yaml(spec) : command(spec, { tenant: other, isResize });
+  const text = form === "YAML" ? yaml(spec) : command(spec, { tenant: other, isResize, queue });
   const choice = html`<${Segments}
     label="Written as"
     options=${[

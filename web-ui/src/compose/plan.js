@@ -2,9 +2,10 @@
 
 import { html } from "../lib/html.js";
 import { Refusal } from "../lib/api.js";
-import { distinct, holdings, memory } from "../lib/format.js";
+import { distinct, holdings, memory, moment, period, wants } from "../lib/format.js";
 import { Narrowest } from "../map/picture.js";
 import { findingsOf } from "../pages/claims.js";
+import { button } from "../ui/dialog.js";
 import { Findings } from "../ui/findings.js";
 import { Facts, Failure, Notice } from "../ui/page.js";
 import { State } from "../ui/state.js";
@@ -24,6 +25,18 @@ function names(claims) {
 
 /** @param {{ plan: Api.Composition, before?: Api.Composition }} props */
 export function Plan({ plan, before }) {
+  if (plan.queue) {
+    return html`<${Notice}
+        tone="paused"
+        title="It would be number ${plan.queue.position} in the queue"
+      >
+        <p><${Prose} text=${plan.queue.waiting_for.detail} /></p>
+      <//>
+      <${Facts}
+        of=${{ "Asks for": wants(plan.spec), "Gives up at": moment(plan.queue.expires_at).slice(0, -3) }}
+      />`;
+  }
+  const lease = plan.spec.lease !== before?.spec.lease && plan.spec.lease;
   const staying = plan.claims.filter((claim) => !claim.leaving);
   const placement = plan.hosts.slice(0, HOSTS_SHOWN).map((host) => {
     const here = Map.groupBy(
@@ -56,7 +69,7 @@ export function Plan({ plan, before }) {
   const more = plan.hosts.length - HOSTS_SHOWN;
 
   return html`<${Notice} tone="good" title="It fits"
-      ><p>${holdings(staying) || "Nothing"} in all.</p><//
+      ><p>${holdings(staying) || "Nothing"} in all${lease && `, for ${period(lease)}`}.</p><//
     >
     ${plan.erases.length > 0 && html`<${Notice} tone="warn" title="This would erase data"><p>Everything on ${plan.erases.join(", ")}.</p><//>`}
     ${
@@ -79,10 +92,24 @@ export function Plan({ plan, before }) {
     ${findings.length > 0 && html`<${Findings} of=${findings} />`}`;
 }
 
-/** @param {{ error: Error, onTake: (spec: Api.Spec) => void }} props */
-export function Refused({ error, onTake }) {
-  const nearest = error instanceof Refusal && error.problem.nearest;
+/**
+ * @param {object} props
+ * @param {Error} props.error
+ * @param {(spec: Api.Spec) => void} props.onTake
+ * @param {boolean} [props.mayQueue] Whether it was refused although it could have waited.
+ * @param {(() => void) | false} props.onQueue
+ */
+export function Refused({ error, onTake, mayQueue, onQueue }) {
+  const { nearest, code, obstacle } =
+    error instanceof Refusal ? error.problem : /** @type {Partial<Api.Problem>} */ ({});
+  // A lease that is too long is over the quota too, but has no obstacle that could go away.
+  const isForRoom = code === "insufficient_capacity" || (code === "quota_exceeded" && obstacle);
+  const offers = [
+    nearest && button("Use the nearest fit", () => onTake(nearest)),
+    isForRoom && !mayQueue && onQueue && button("Wait in the queue", onQueue),
+  ].filter(Boolean);
   return html`<${Failure} error=${error}>
-    ${nearest && html`<button type="button" onClick=${() => onTake(nearest)}>Use the nearest fit</button>`}
+    ${isForRoom && mayQueue && html`<p>Waiting in the queue would not help.</p>`}
+    ${offers.length > 0 && html`<div class="actions">${offers}</div>`}
   <//>`;
 }

@@ -4,7 +4,7 @@ import { legible } from "./draft.js";
 
 /** @typedef {import("./draft.js").Entry} Entry */
 
-const PLAIN = /^([A-Za-z/][\w./-]*|\d+(\.\d+)?[KMGTP]i?B(\/s)?)$/;
+const PLAIN = /^([A-Za-z/][\w./-]*|\d+(\.\d+)?[KMGTP]i?B(\/s)?|\d+[dhms])$/;
 /** Words that some YAML reader takes for other than text. */
 const SPECIAL = /^(true|false|null|yes|no|on|off|y|n|nan|inf|infinity)$/i;
 
@@ -54,7 +54,7 @@ function deviceFlag({ kind, count = 1, model, ids, locality }) {
 }
 
 /** @type {(spec: Entry) => Flag[]} */
-function flags({ hosts, devices = [], memory = [], storage = [], labels = {}, ...unknown }) {
+function flags({ hosts, devices = [], memory = [], storage = [], lease, labels = {}, ...unknown }) {
   /** @type {(flag: string, all?: Entry) => Flag[]} */
   const each = (flag, all = {}) => Object.entries(all).map((pair) => [flag, pair.join("=")]);
   const [locality, another] = new Set(devices.map((/** @type {Entry} */ it) => it.locality ?? ""));
@@ -68,6 +68,7 @@ function flags({ hosts, devices = [], memory = [], storage = [], labels = {}, ..
       "region" in it ? keyed("--region", "region", it) : keyed("--memory", "size", it),
     ),
     ...storage.map((/** @type {Entry} */ it) => keyed("--storage", "mount", it)),
+    ...(lease ? [["--lease", lease]] : []),
     ...each("--label", labels),
     ...(another !== undefined || Object.keys(unknown).length ? [null] : []),
   ];
@@ -76,18 +77,20 @@ function flags({ hosts, devices = [], memory = [], storage = [], labels = {}, ..
 /**
  * `laneyard compose` where its flags can say it all, and otherwise `laneyard apply`.
  * @param {Entry} spec
- * @param {{ tenant?: string | false, isResize?: boolean }} [how]
+ * @param {{ tenant?: string | false, isResize?: boolean, queue?: boolean | string }} [how]
+ *   `queue` may be how long to wait.
  */
-export function command(spec, { tenant, isResize } = {}) {
+export function command(spec, { tenant, isResize, queue } = {}) {
   const { name, ...wanted } = legible(spec);
   const all = flags(wanted);
   const scope = tenant ? ` --tenant ${quote(tenant)}` : "";
+  const waits = queue ? [queue === true ? "--queue" : `--queue-for ${quote(queue)}`] : [];
   // A quoted delimiter keeps the shell out of the text, and no line of that YAML is a bare word.
   if (isResize || all.includes(null))
-    return `laneyard apply${scope} -f - <<'END'\n${yaml(spec)}END\n`;
+    return `${[`laneyard apply${scope}`, ...waits].join(" ")} -f - <<'END'\n${yaml(spec)}END\n`;
   // With `=`, a value that starts with a dash is not taken for a flag.
   const words = all.flatMap((it) =>
     it ? [`${it[0]}${it[1].startsWith("-") ? "=" : " "}${quote(it[1])}`] : [],
   );
-  return `${[`laneyard compose ${quote(name)}${scope}`, ...words].join(" \\\n  ")}\n`;
+  return `${[`laneyard compose ${quote(name)}${scope}`, ...words, ...waits].join(" \\\n  ")}\n`;
 }

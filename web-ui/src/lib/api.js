@@ -28,6 +28,7 @@ export const evictions = new Store(0);
  * @property {string} [etag] What the thing must still be at.
  * @property {boolean} [isNew] Whether the thing must not exist yet.
  * @property {string} [token] To send in place of the session.
+ * @property {string} [offered] A CSRF token to try in place of the one that is kept.
  * @property {AbortSignal} [signal]
  */
 
@@ -37,11 +38,12 @@ export const evictions = new Store(0);
  * @param {string[]} path
  * @param {Options} [options]
  */
-export async function open(method, path, { query, body, etag, isNew, token, signal } = {}) {
+export async function open(method, path, options = {}) {
+  const { query, body, etag, isNew, token, offered, signal } = options;
   // A browser would take such a name for a step along the path.
   if (path.some((part) => /^\.\.?$/.test(part)))
     throw new Error("give a name that starts with a letter or digit");
-  const csrf = recall("csrf");
+  const csrf = offered ?? recall("csrf");
   const headers = new Headers(etag ? { "If-Match": `"${etag}"` } : {});
   if (isNew) headers.set("If-None-Match", "*");
   if (token) headers.set("Authorization", `Bearer ${token}`);
@@ -120,4 +122,10 @@ export async function gather(list, query, most = Infinity) {
     cursor = page.next;
     if (!cursor || items.length >= most) return { items, next: page.next };
   }
+}
+
+/** The director's time, at most a second or two behind. It judges leases by its own clock. */
+export async function clock() {
+  const { headers } = await open("GET", ["whoami"]);
+  return Date.parse(headers.get("Date") ?? "") || Date.now();
 }

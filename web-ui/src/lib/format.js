@@ -98,6 +98,61 @@ export function age(time, now = Date.now()) {
   return `${Math.floor(minutes / (24 * 60))} days ago`;
 }
 
+/** @type {[seconds: number, spellings: RegExp][]} */
+const UNITS = [
+  [604_800, /^(w|wks?|weeks?)$/],
+  [86_400, /^(d|days?)$/],
+  [3600, /^(h|hrs?|hours?)$/],
+  [60, /^(m|mins?|minutes?)$/],
+  [1, /^(s|secs?|seconds?)$/],
+];
+
+/**
+ * The length of a period such as "1h 30m". NaN for anything else, a number without a unit included.
+ * @param {string} text
+ */
+export function seconds(text) {
+  let sum = 0;
+  const rest = text.toLowerCase().replace(/(\d+(?:\.\d+)?) *([a-z]+)/g, (_, amount, unit) => {
+    sum += amount * (UNITS.find(([, spellings]) => spellings.test(unit))?.[0] ?? NaN);
+    return "";
+  });
+  return rest.trim() || !text.trim() ? NaN : sum;
+}
+
+/**
+ * A length of time in its two largest units, rounded down.
+ * @param {number} length In seconds.
+ */
+export function duration(length) {
+  const days = length >= 48 * 3600 ? Math.floor(length / 86_400) : 0;
+  const [hours, minutes] = [Math.floor(length / 3600) - 24 * days, Math.floor(length / 60) % 60];
+  if (days) return countOf(days, "day") + (hours ? ` ${hours} h` : "");
+  if (hours) return `${hours} h${minutes ? ` ${minutes} min` : ""}`;
+  return minutes ? `${minutes} min` : `${Math.floor(length)} s`;
+}
+
+/**
+ * One of the API's periods, in words.
+ * @param {string} text
+ */
+export const period = (text) => (seconds(text) ? duration(seconds(text)) : text);
+
+/**
+ * @param {string} time
+ * @param {number} [now]
+ */
+export const secondsTo = (time, now = Date.now()) => (Date.parse(time) - now) / 1000;
+
+/**
+ * @param {string} time
+ * @param {number} [now]
+ */
+export function remaining(time, now) {
+  const left = secondsTo(time, now);
+  return left <= 0 ? "now" : `in ${left < 60 ? "under a minute" : duration(left)}`;
+}
+
 /**
  * In this browser's time zone, as 2026-03-01 14:05:09.
  * @param {string | Date} time
@@ -129,6 +184,24 @@ export function holdings(claims) {
   const bytes = [...pieces.values()].reduce((sum, size) => sum + size, 0);
   const parts = [tally(claims.map((claim) => claim.device)), bytes && `${memory(bytes)} of memory`];
   return parts.filter(Boolean).join(", ");
+}
+
+/**
+ * "4 H100 GPUs on each of 2 hosts", of a request that holds nothing yet.
+ * @param {Record<string, any>} spec
+ */
+export function wants({ hosts, devices = [], memory: pooled = [], storage = [] }) {
+  /** @type {(entry: Record<string, any>) => string} */
+  const device = ({ ids, count = 1, model, kind }) =>
+    ids?.length ? ids.join(", ") : countOf(count, model ? `${model} ${noun(kind)}` : noun(kind));
+  /** @type {(entry: Record<string, any>) => string} */
+  const bank = ({ region, size }) => (region ? `region ${region}` : `${memory(size)} of memory`);
+  /** @type {(entry: Record<string, any>) => string} */
+  const mount = ({ mount, volume }) => `${volume ? `volume ${volume}` : "scratch"} at ${mount}`;
+  const what = [...devices.map(device), ...pooled.map(bank), ...storage.map(mount)].join(", ");
+  const count = hosts.length ?? hosts.count ?? 1;
+  const where = count > 1 ? `each of ${number(count)} hosts` : (hosts[0] ?? "any host");
+  return `${what || "Nothing"} on ${where}`;
 }
 
 /** @param {string} name */

@@ -1,5 +1,5 @@
-// Who is signed in. The token is sent once and never kept; the session is a cookie that no script
-// can read, together with a CSRF token that only this origin can.
+// Who is signed in, and what they may do. The token is sent once and never kept; the session is a
+// cookie that no script can read, together with a CSRF token that only this origin can.
 
 import { Refusal, evictions, get, send } from "./api.js";
 import { Store, recall, remember } from "./store.js";
@@ -13,7 +13,38 @@ import { Store, recall, remember } from "./store.js";
 
 export const session = new Store(/** @type {Session} */ ({ isPending: true }));
 
-export const isAdmin = () => session.value.user?.role === "admin";
+// These follow the director's rules only to decide what is offered. It alone enforces them.
+
+/** Each may do all that those before it may. @type {Api.Role[]} */
+export const ROLES = ["viewer", "user", "operator", "admin"];
+
+/** @param {Api.Role} role */
+export const isAtLeast = (role) =>
+  ROLES.indexOf(session.value.user?.role ?? "viewer") >= ROLES.indexOf(role);
+
+/** @param {Api.Right} right */
+export const hasRight = (right) => Boolean(session.value.user?.rights.includes(right));
+
+export const seesAllTenants = () => isAtLeast("operator") || hasRight("audit");
+
+/** @param {string | undefined} tenant */
+const isHome = (tenant) => tenant === session.value.user?.tenant;
+
+/** @param {string | undefined} tenant */
+export const mayChange = (tenant) => isAtLeast(isHome(tenant) ? "user" : "operator");
+
+/**
+ * A tenant's data is its own to give up.
+ * @param {string | undefined} tenant
+ */
+export const mayErase = (tenant) => mayChange(tenant) && (isHome(tenant) || hasRight("erase"));
+
+/**
+ * Whether it may be decomposed, or have the end of its lease moved. Either can erase what it holds.
+ * @param {Api.Composition} composition
+ */
+export const mayEnd = ({ tenant, claims }) =>
+  (claims.some((it) => ["nvme", "memory"].includes(it.kind)) ? mayErase : mayChange)(tenant);
 
 /** @param {string} token */
 export async function signIn(token) {
@@ -32,23 +63,46 @@ export async function signOut() {
   session.set({});
 }
 
-/** Takes up the token of a sign-in link, or else the session that this browser has. */
+/** Notes the page to come back to, since the identity provider sends everyone to the first. */
+export const leaveForProvider = () =>
+  remember("wanted", location.origin + location.pathname + location.search, "sessionStorage");
+
+/**
+ * Takes up the session that the identity provider's callback has begun. Anyone can write such a
+ * link, so its secret is tried before it replaces the one that is kept.
+ * @param {string} offered
+ */
+async function returnFromProvider(offered) {
+  /** @type {Api.Token} */
+  const user = await send("GET", ["whoami"], { offered });
+  remember("csrf", offered);
+  history.replaceState(null, "", recall("wanted", "sessionStorage") ?? location.href);
+  remember("wanted", null, "sessionStorage");
+  dispatchEvent(new PopStateEvent("popstate"));
+  session.set({ user });
+}
+
+/** Takes up the secret that a link has brought, or else the session that this browser has. */
 export async function resume() {
-  const token = new URLSearchParams(location.hash.slice(1)).get("token");
+  const fragment = new URLSearchParams(location.hash.slice(1));
+  const [token, csrf] = [fragment.get("token"), fragment.get("csrf")];
+  if (token || csrf) history.replaceState(null, "", location.pathname + location.search);
   try {
     if (token) {
-      history.replaceState(null, "", location.pathname + location.search);
       await signIn(token);
+    } else if (csrf) {
+      await returnFromProvider(csrf);
     } else {
       session.set(recall("csrf") ? { user: await get(["whoami"]) } : {});
     }
   } catch (error) {
-    const isPending = !token && error instanceof Refusal && error.isPassing;
+    if (csrf && recall("csrf")) return resume();
+    const isPending = !token && !csrf && error instanceof Refusal && error.isPassing;
     session.set({ isPending, error: /** @type {Error} */ (error) });
     if (isPending) setTimeout(resume, 2000);
   }
 }
 
 evictions.watch(() => session.set({ error: new Error("your session has ended; sign in again") }));
-addEventListener("hashchange", () => location.hash.startsWith("#token=") && resume());
+addEventListener("hashchange", () => /^#(token|csrf)=/.test(location.hash) && resume());
 addEventListener("storage", (event) => event.key === "laneyard.csrf" && resume());

@@ -2,7 +2,7 @@
 
 import { html } from "../lib/html.js";
 import { distinct, memory, size, span, width } from "../lib/format.js";
-import { href } from "../lib/router.js";
+import { href, tenant } from "../lib/router.js";
 import { Icon } from "../ui/icon.js";
 import { tone } from "../ui/state.js";
 import { ownerOf } from "./rack.js";
@@ -46,13 +46,17 @@ export function Slot({ device, look }) {
   const { id, state, model, telemetry } = device;
   const claims = look.light?.claims.get(id);
   const [owner, well] = [ownerOf(device), health(device)];
+  // To one who sees all tenants, what is set aside for any of them is `reserved`.
+  const isFree =
+    state === "free" ||
+    (state === "reserved" && !device.volume && device.reserved_for === tenant());
   // A dry run's claims are on devices that are still free.
-  const isPlanned = Boolean(claims && state === "free");
+  const isPlanned = Boolean(claims && isFree);
   const [isPicked, isNarrowest] = [
     look.picked?.includes(id),
     look.light?.isNarrowest(device.fabric, device.port),
   ];
-  const isPickable = look.onPick && !device.memory && (state === "free" || isPicked);
+  const isPickable = look.onPick && !device.memory && (isFree || isPicked);
   const isAway = claims?.some((claim) => claim.phase === "ready" && claim.waiting_for);
   const mark = isAway ? "warn" : well.tone;
 

@@ -3,11 +3,13 @@
 import { useRef } from "../vendor/preact.js";
 import { html } from "../lib/html.js";
 import { allowRestart, compositionActions, formerHosts, retry } from "../actions/compositions.js";
+import { renew } from "../actions/time.js";
 import { yaml } from "../compose/request.js";
 import { Refusal, get } from "../lib/api.js";
-import { distinct, holdings, number } from "../lib/format.js";
+import { distinct, holdings, moment, number, remaining, wants } from "../lib/format.js";
 import { useGet, useLive, useSummary } from "../lib/live.js";
 import { href, tenant } from "../lib/router.js";
+import { isAtLeast, mayChange, mayEnd } from "../lib/session.js";
 import { Narrowest, Picture, useRack } from "../map/picture.js";
 import { rackOf, racks } from "../map/rack.js";
 import { CREATED, LABELS, STATE, nameColumn } from "../ui/columns.js";
@@ -16,16 +18,26 @@ import { findingsPanel } from "../ui/findings.js";
 import { ListPage } from "../ui/list.js";
 import { Awaited, Empty, Notice, Page, Panel, whenLoaded } from "../ui/page.js";
 import { State } from "../ui/state.js";
-import { Prose, Snippet, ago, links, tags } from "../ui/text.js";
+import { Prose, Snippet, ago, deadline, due, isNear, links, tags } from "../ui/text.js";
 import { Claims, Memory, Mounts, Paths, findingsOf } from "./claims.js";
 import { Activity } from "./activity.js";
+
+/** @param {Api.Composition} it */
+const leaseEnd = (it) => (it.state === "decomposing" ? null : it.expires_at);
 
 /** @type {import("../ui/table.js").Column<Api.Composition>[]} */
 const COLUMNS = [
   nameColumn("compositions"),
-  STATE,
+  {
+    ...STATE,
+    cell: (it) =>
+      html`<${State} state=${it.state}
+        >${it.state}${it.queue && `, number ${it.queue.position}`}<//
+      >`,
+  },
   { title: "Hosts", text: (it) => it.hosts.join(" "), cell: (it) => links("hosts", it.hosts, 2) },
   { title: "Has", text: (it) => holdings(it.claims), style: "prose" },
+  { title: "Lease ends", text: leaseEnd, cell: (it) => deadline(leaseEnd(it)), isOptional: true },
   LABELS,
   CREATED,
   { title: "By", text: (it) => it.created_by },
@@ -35,12 +47,15 @@ const COLUMNS = [
 
 export function Compositions() {
   const filters = [
-    { key: "state", options: ["composing", "ready", "degraded", "decomposing", "failed"] },
+    {
+      key: "state",
+      options: ["queued", "composing", "ready", "degraded", "decomposing", "failed"],
+    },
     { key: "host" },
     { key: "label", example: "key=value" },
   ];
   const ifEmpty = html`<p>A composition gives hosts GPUs, drives and memory from the pool.</p>
-    <a class="button primary" href=${href(["compose"])}>Compose the first</a>`;
+    ${mayChange(tenant()) && html`<a class="button primary" href=${href(["compose"])}>Compose the first</a>`}`;
   return html`<${ListPage}
     list="compositions"
     scope=${{ tenant: tenant(), paths: "false" }}
@@ -56,13 +71,17 @@ export function Compositions() {
 export function Composition({ name }) {
   /** @type {import("../lib/live.js").Live<Api.Composition>} */
   const { data: it, error } = useGet(["compositions", name], { tenant: tenant() });
-  const wasThere = useRef(false);
-  wasThere.current ||= Boolean(it);
-  if (!it && wasThere.current && error instanceof Refusal && error.problem.status === 404) {
+  const last = useRef(it);
+  last.current = it ?? last.current;
+  if (!it && last.current && error instanceof Refusal && error.problem.status === 404) {
     return html`<${Page} title=${name} list="compositions">
-      <${Empty} icon="good" title="It is decomposed"
-        ><p>Its hosts no longer have anything of it.</p><//
-      >
+      ${
+        last.current.queue
+          ? html`<${Empty} icon="good" title="It has left the queue" />`
+          : html`<${Empty} icon="good" title="It is decomposed"
+              ><p>Its hosts no longer have anything of it.</p><//
+            >`
+      }
       <${Activity} about=${{ composition: name, tenant: tenant() }} />
     <//>`;
   }
@@ -73,9 +92,12 @@ export function Composition({ name }) {
     it.state === "decomposing"
       ? `${number(it.claims.length)} left`
       : `${number(ready)} of ${number(it.claims.length)} ready`;
-  const lead = html`${holdings(it.claims) || "Nothing"} on
-  ${links("hosts", [...it.hosts, ...formerHosts(it)], 5)}. Composed${" "} ${ago(it.created_at)} by
-  ${it.created_by}. ${tags(it.spec.labels)}`;
+  const [hosts, end] = [[...it.hosts, ...formerHosts(it)], leaseEnd(it)];
+  const what = hosts.length
+    ? html`${holdings(it.claims) || "Nothing"} on ${links("hosts", hosts, 5)}. Composed`
+    : `${wants(it.spec)}. Asked for`;
+  const lead = html`${what} ${ago(it.created_at)} by ${it.created_by}.
+  ${end && html`Its lease ends ${due(end)}.`} ${tags(it.spec.labels)}`;
   const badge = html`<span role="status"><${State} state=${it.state} /></span>`;
   return html`<${Page}
     title=${it.name}
@@ -84,6 +106,8 @@ export function Composition({ name }) {
     lead=${lead}
     actions=${compositionActions(it)}
   >
+    ${it.queue && html`<${Waiting} queue=${it.queue} />`}
+    ${end && isNear(end) && html`<${Ending} composition=${it} end=${end} />`}
     <${Troubles} composition=${it} />
     ${it.claims.length > 0 && html`<${Panel} title="Claims" aside=${count} isFlush><${Claims} composition=${it} /><//>`}
     ${it.mounts.length > 0 && html`<${Panel} title="Mounts" isFlush><${Mounts} composition=${it} /><//>`}
@@ -100,6 +124,28 @@ export function Composition({ name }) {
   <//>`;
 }
 
+/** @param {{ queue: Api.Queued }} props */
+function Waiting({ queue: { position, waiting_for, expires_at } }) {
+  return html`<${Notice} tone="paused" title="It is number ${position} in the queue">
+    <p><${Prose} text=${waiting_for.detail} /></p>
+    <p>
+      It composes as soon as it fits, or gives up ${due(expires_at)}.
+      <a href=${href(["queue"])}>See the queue</a>
+    </p>
+  <//>`;
+}
+
+/** @param {{ composition: Api.Composition, end: string }} props */
+function Ending({ composition, end }) {
+  return html`<${Notice} tone="warn" title="Its lease ends ${remaining(end)}">
+    <p>
+      From ${moment(end)}, its devices go back to the pool as their users let go. Scratch is kept as
+      a volume for the tenant's grace period, and pooled memory is erased.
+    </p>
+    ${mayEnd(composition) && button("Renew the lease…", () => renew(composition))}
+  <//>`;
+}
+
 /** @param {{ composition: Api.Composition }} props */
 function Troubles({ composition }) {
   const { last_error: problem, state, claims, erases } = composition;
@@ -109,7 +155,7 @@ function Troubles({ composition }) {
     problem &&
     html`<${Notice} tone="bad" title=${title}>
       <p><${Prose} text=${problem.detail} /></p>
-      ${state === "failed" && button("Try again", () => retry(composition))}
+      ${state === "failed" && mayChange(composition.tenant) && button("Try again", () => retry(composition))}
     <//>`
   }
   ${cold.length > 0 && html`<${PowerOff} composition=${composition} names=${cold} />`}
@@ -121,12 +167,15 @@ function PowerOff({ composition, names }) {
   /** @type {import("../lib/live.js").Live<Api.Host[]>} */
   const { data = [] } = useLive(() => Promise.all(names.map((it) => get(["hosts", it]))), names);
   const switchable = data.filter((host) => host.has_bmc).map((host) => host.name);
+  const mayRestart =
+    composition.state === "decomposing" ? mayEnd(composition) : mayChange(composition.tenant);
   return html`<${Notice} tone="warn" title="A host must be off for this change">
     <p>
-      Shut down ${links("hosts", names, 8)}. Then choose <b>It is off</b> on the host's page, and
-      start it again once that page no longer says to keep it off.
+      Shut down ${links("hosts", names, 8)}. Then
+      ${!isAtLeast("operator") && "have an operator "}choose <b>It is off</b> on the host's page,
+      and start it again once that page no longer says to keep it off.
     </p>
-    ${switchable.length > 0 && button("Or allow a restart…", () => allowRestart(composition, switchable))}
+    ${switchable.length > 0 && mayRestart && button("Or allow a restart…", () => allowRestart(composition, switchable))}
   <//>`;
 }
 

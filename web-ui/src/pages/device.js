@@ -35,6 +35,7 @@ export function Device({ name }) {
     BARs: device.bars_bytes.map(memory).join(", "),
     "Rated power": device.power_watts ? `${device.power_watts} W` : null,
     Volume: link("volumes", device.volume, device.tenant),
+    "Reserved for": link("tenants", device.reserved_for),
     "Lent with": links("devices", device.shares_port_with),
     "May hold data": yesOrNo(device.needs_cleaning),
   };
@@ -45,7 +46,9 @@ export function Device({ name }) {
       ><p><${Prose} text=${why} /></p
     ><//>`;
   const { reason, quarantine, maintenance } = device;
-  const isSaid = [quarantine, maintenance].includes(reason) || device.state === "reserved";
+  const isSaid =
+    [quarantine, maintenance].includes(reason) ||
+    (device.state === "reserved" && (device.volume || device.reserved_for));
   const actions = html`<a class="button" href=${href(["map"], { fabric: device.fabric })}
       >Show on the map</a
     >${deviceActions(device)}`;

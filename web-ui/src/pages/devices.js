@@ -13,10 +13,11 @@ const STATES = "free claimed reserved dirty foreign quarantined maintenance unre
 export const ownerLink = (owner) => owner && link(owner.list, owner.name, owner.tenant);
 
 /** @param {Api.Device} device */
-function note({ state, reason, quarantine, maintenance, findings }) {
+function note({ state, reason, quarantine, maintenance, findings, volume, reserved_for }) {
   const withheld = quarantine ?? maintenance;
-  const usual = state === "reserved" ? null : reason;
-  return usual ?? findings[0]?.detail ?? (withheld && `it will be withheld: ${withheld}`);
+  const usual = state === "reserved" && volume ? null : reason;
+  const aside = reserved_for && `it is set aside for ${reserved_for}`;
+  return usual ?? findings[0]?.detail ?? (withheld ? `it will be withheld: ${withheld}` : aside);
 }
 
 /** @type {import("../ui/table.js").Column<Api.Device>[]} */
@@ -49,6 +50,7 @@ export const DEVICE_COLUMNS = [
     isOptional: true,
   },
   { title: "Note", text: note, style: "prose", isOptional: true },
+  { title: "Reserved for", text: (it) => it.reserved_for, cell: null },
   { title: "Vendor", text: (it) => it.vendor, cell: null },
   { title: "Serial", text: (it) => it.serial, cell: null },
   { title: "UUID", text: (it) => it.uuid, cell: null },

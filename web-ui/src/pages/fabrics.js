@@ -1,12 +1,11 @@
 // The list of fabrics, and one fabric.
 
 import { html } from "../lib/html.js";
-import { adopt, chassisAction } from "../actions/fabrics.js";
+import { chassisAction, fabricAction } from "../actions/fabrics.js";
 import { countOf, number, tally, width } from "../lib/format.js";
 import { useGet } from "../lib/live.js";
 import { href } from "../lib/router.js";
-import { isAdmin } from "../lib/session.js";
-import { button } from "../ui/dialog.js";
+import { isAtLeast } from "../lib/session.js";
 import { findingsPanel } from "../ui/findings.js";
 import { ListPage } from "../ui/list.js";
 import { Awaited, Facts, Notice, Page, Panel } from "../ui/page.js";
@@ -95,15 +94,14 @@ export function Fabric({ name }) {
     { title: "Maintenance", text: (it) => it.maintenance, style: "prose", isOptional: true },
     {
       title: "Action",
-      cell: (it) => isAdmin() && chassisAction(fabric, it),
+      cell: (it) => isAtLeast("operator") && chassisAction(fabric, it),
       style: "figure",
       isOptional: true,
     },
   ];
   const readings = Object.entries(fabric.telemetry ?? {});
-  const isObserved = adoption(fabric) !== "adopted";
   const actions = html`<a class="button" href=${href(["map"], { fabric: name })}>Show on the map</a>
-    ${isAdmin() && button(isObserved ? "Adopt…" : "Erase new drives…", () => adopt(fabric), isObserved ? "primary" : "danger")}`;
+    ${fabricAction(fabric)}`;
   return html`<${Page}
     title=${fabric.name}
     list="fabrics"

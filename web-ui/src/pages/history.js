@@ -38,7 +38,12 @@ const COLUMNS = [
 ];
 
 export function History() {
-  const filters = [{ key: "composition" }, { key: "device" }, { key: "host" }];
+  const filters = [
+    { key: "composition" },
+    { key: "device" },
+    { key: "host" },
+    { key: "since", type: "date" },
+  ];
   return html`<${ListPage}
     list="history"
     scope=${{ tenant: place.value.query.tenant }}

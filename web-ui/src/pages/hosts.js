@@ -6,18 +6,24 @@ import { gather } from "../lib/api.js";
 import { distinct, memory, pairs, tally } from "../lib/format.js";
 import { useGet, useLive } from "../lib/live.js";
 import { href, tenant } from "../lib/router.js";
+import { mayChange } from "../lib/session.js";
 import { findingsPanel } from "../ui/findings.js";
 import { ListPage } from "../ui/list.js";
 import { Awaited, Empty, Facts, Notice, Page, Panel, whenLoaded } from "../ui/page.js";
 import { State, hostState } from "../ui/state.js";
 import { Table } from "../ui/table.js";
-import { code, link, links, tags, yesOrNo } from "../ui/text.js";
+import { Prose, code, link, links, tags, yesOrNo } from "../ui/text.js";
 import { DEVICE_COLUMNS } from "./devices.js";
 import { Activity } from "./activity.js";
 
 /** @param {Api.Host} host */
-function notes({ cleaning, keep_off, restarting, findings }) {
-  const roles = [cleaning && "cleaning host", keep_off && "keep off", restarting && "restarting"];
+function notes({ cleaning, closed, keep_off, restarting, findings }) {
+  const roles = [
+    cleaning && "cleaning host",
+    keep_off && "keep off",
+    restarting && "restarting",
+    closed && `closed to ${tenant()}`,
+  ];
   const found = findings
     .map((it) => it.code)
     .filter((it) => !["agent_away", "no_agent"].includes(it));
@@ -57,6 +63,7 @@ const COLUMNS = [
     style: "prose",
   },
   { title: "Notes", text: notes, style: "prose", isOptional: true },
+  { title: "Closed because", text: (it) => it.closed, cell: null },
   { title: "Kernel", text: (it) => it.kernel, cell: null },
   { title: "Agent version", text: (it) => it.agent.version, cell: null },
 ];
@@ -113,7 +120,7 @@ export function Host({ name }) {
   ];
   const columns = DEVICE_COLUMNS.filter((column) => column.title !== "Host");
   const compose = href(["compose"], { host: name, fabric: fabrics(host)[0] });
-  const actions = html`<a class="button" href=${compose}>Compose on it</a>${hostActions(host)}`;
+  const actions = html`${mayChange(tenant()) && !host.closed && html`<a class="button" href=${compose}>Compose on it</a>`}${hostActions(host)}`;
   return html`<${Page}
     title=${host.name}
     list="hosts"
@@ -121,6 +128,12 @@ export function Host({ name }) {
     actions=${actions}
   >
     ${host.keep_off && html`<${Notice} tone="warn" title="Keep it off"><p>The switch is still changing its devices.</p><//>`}
+    ${
+      host.closed &&
+      html`<${Notice} tone="paused" title="It is closed to ${tenant()}"
+        ><p><${Prose} text=${host.closed} /></p
+      ><//>`
+    }
     ${findingsPanel(check.data?.findings ?? host.findings)}
     <div class="columns">
       <${Panel} title="Details"><${Facts} of=${facts} /><//>

@@ -5,6 +5,7 @@ import { html } from "../lib/html.js";
 import { countOf, holdings, tally } from "../lib/format.js";
 import { useGet, useSummary } from "../lib/live.js";
 import { adjust, href, place, tenant } from "../lib/router.js";
+import { mayChange } from "../lib/session.js";
 import { Narrowest, Picture, RackChoice, useRack } from "../map/picture.js";
 import { rackOf, racks } from "../map/rack.js";
 import { Segments } from "../ui/form.js";
@@ -31,6 +32,7 @@ export function MapPage() {
   const contents = useRack(rack);
   const [picked, setPicked] = useState(/** @type {string[]} */ ([]));
   const colour = query.colour === "health" ? "health" : "owner";
+  const mayCompose = mayChange(tenant());
   const fabric = rack?.fabrics[0].name;
 
   /** @param {string} other */
@@ -66,10 +68,10 @@ export function MapPage() {
         colour=${colour}
         composition=${chosen.data}
         picked=${picked}
-        onPick=${toggle}
+        onPick=${mayCompose ? toggle : undefined}
       />
     </div>`;
-  const lead = "Choose a composition to light up its paths, or pick free slots to compose them.";
+  const lead = `Choose a composition to light up its paths${mayCompose ? ", or pick free slots to compose them" : ""}.`;
   return html`<${Page}
     title="Map"
     lead=${lead}
@@ -78,6 +80,7 @@ export function MapPage() {
     ${contents.data && site} ${chosen.error && html`<${Failure} error=${chosen.error} />`}
     ${whenLoaded(summary, () => (rack ? whenLoaded(contents, draw) : html`<${NoFabrics} />`))}
     ${
+      mayCompose &&
       picked.length > 0 &&
       html`<div class="tray" role="region" aria-label="Picked devices">
         <span><b>${tally(picked)}:</b> ${links("devices", picked, 6)}</span>

@@ -2,10 +2,10 @@
 
 import { useState } from "../vendor/preact.js";
 import { html } from "../lib/html.js";
-import { capital, memory, noun, number, total } from "../lib/format.js";
-import { useSummary } from "../lib/live.js";
+import { capital, memory, noun, number, secondsTo, total } from "../lib/format.js";
+import { useGet, useSummary } from "../lib/live.js";
 import { href } from "../lib/router.js";
-import { isAdmin } from "../lib/session.js";
+import { isAtLeast } from "../lib/session.js";
 import { Meter, shares } from "../ui/meter.js";
 import { Empty, NoFabrics, Page, Panel, whenLoaded } from "../ui/page.js";
 import { State } from "../ui/state.js";
@@ -14,6 +14,8 @@ import { Prose, ago, link, some } from "../ui/text.js";
 import { Activity } from "./activity.js";
 
 const FIRST_CONCERNS = 6;
+/** A director that is running says so once a minute. */
+const SILENT_SECONDS = 180;
 
 export function Overview() {
   const actions = html`<a class="button" href=${href(["map"])}>Open the map</a>`;
@@ -24,7 +26,9 @@ export function Overview() {
         : html`<${Cards} site=${site} />
             <${Concerns} site=${site} />
             <div class="columns">
-              <${Pool} site=${site} />
+              <div class="stack panels">
+                <${Pool} site=${site} />${isAtLeast("operator") && html`<${Directors} />`}
+              </div>
               <${Activity} title="Latest" most=${8} isBrief />
             </div>`,
     )}
@@ -120,7 +124,7 @@ function Concern({ alike }) {
         <b>${capital(about)}${alike.length > 1 && "s"} ${names}.</b> <${Prose} text=${detail} />
         ${since && html`<span class="muted">It began ${ago(since)}.</span>`}
       </p>
-      ${fix && (tenant || isAdmin()) && html`<p class="muted"><${Prose} text=${fix} /></p>`}
+      ${fix && (tenant || isAtLeast("operator")) && html`<p class="muted"><${Prose} text=${fix} /></p>`}
     </div>
   </li>`;
 }
@@ -154,4 +158,22 @@ function Pool({ site }) {
   return html`<${Panel} title="Pool" isFlush
     ><${Table} label="Devices by model" columns=${columns} rows=${site.devices}
   /><//>`;
+}
+
+function Directors() {
+  /** @type {import("../lib/live.js").Live<Api.Page<Api.Director>>} */
+  const all = useGet(["directors"]);
+  /** @param {Api.Director} it */
+  const state = ({ is_leader, seen_at }) =>
+    is_leader ? "leader" : -secondsTo(seen_at) > SILENT_SECONDS ? "silent" : "standby";
+  /** @type {import("../ui/table.js").Column<Api.Director>[]} */
+  const columns = [
+    { title: "Address", text: (it) => it.url, style: "prose" },
+    { title: "State", cell: (it) => html`<${State} state=${state(it)} />` },
+    { title: "Version", text: (it) => it.version },
+    { title: "Last seen", cell: (it) => !it.is_leader && ago(it.seen_at), isOptional: true },
+  ];
+  return html`<${Panel} title="Directors" isFlush>
+    ${whenLoaded(all, ({ items }) => html`<${Table} label="The leader and its standbys" columns=${columns} rows=${items} />`)}
+  <//>`;
 }

@@ -5,6 +5,7 @@ import { createRegion, deleteRegion } from "../actions/data.js";
 import { memory, span } from "../lib/format.js";
 import { useGet } from "../lib/live.js";
 import { href, tenant } from "../lib/router.js";
+import { mayChange, mayErase } from "../lib/session.js";
 import { CREATED, LABELS, STATE, nameColumn } from "../ui/columns.js";
 import { button } from "../ui/dialog.js";
 import { findingsPanel } from "../ui/findings.js";
@@ -48,7 +49,7 @@ export function Regions() {
     columns=${COLUMNS}
     id=${(/** @type {Api.Region} */ it) => it.name}
     lead="CXL memory that several hosts map at once."
-    actions=${button("New region…", createRegion, "primary")}
+    actions=${mayChange(tenant()) && button("New region…", createRegion, "primary")}
     ifEmpty=${html`<p>One host can publish a KV cache or model weights in a region, for others to read.</p>`}
   />`;
 }
@@ -82,8 +83,8 @@ export function Region({ name }) {
     },
   ];
   const compose = href(["compose"], { region: name, fabric: it.fabric });
-  const actions = html`${!it.reason && html`<a class="button" href=${compose}>Compose with it</a>`}
-  ${button("Delete…", () => deleteRegion(it), "danger")}`;
+  const actions = html`${!it.reason && mayChange(it.tenant) && html`<a class="button" href=${compose}>Compose with it</a>`}
+  ${mayErase(it.tenant) && button("Delete…", () => deleteRegion(it), "danger")}`;
   return html`<${Page}
     title=${it.name}
     list="regions"

@@ -5,13 +5,14 @@ import { createVolume, deleteVolume } from "../actions/data.js";
 import { capacity } from "../lib/format.js";
 import { useGet } from "../lib/live.js";
 import { href, tenant } from "../lib/router.js";
+import { mayChange, mayErase } from "../lib/session.js";
 import { CREATED, LABELS, STATE, nameColumn } from "../ui/columns.js";
 import { button } from "../ui/dialog.js";
 import { findingsPanel } from "../ui/findings.js";
 import { ListPage } from "../ui/list.js";
 import { Awaited, Facts, Notice, Page, Panel } from "../ui/page.js";
 import { State } from "../ui/state.js";
-import { Prose, ago, code, link, links, tags } from "../ui/text.js";
+import { Prose, ago, code, deadline, due, link, links, tags } from "../ui/text.js";
 import { Activity } from "./activity.js";
 
 /** @param {Api.Volume} volume */
@@ -38,6 +39,12 @@ const COLUMNS = [
   },
   LABELS,
   CREATED,
+  {
+    title: "Expires",
+    text: (it) => it.expires_at,
+    cell: (it) => deadline(it.expires_at),
+    isOptional: true,
+  },
   { title: "Note", text: (it) => it.reason, style: "prose", isOptional: true },
 ];
 
@@ -53,7 +60,7 @@ export function Volumes() {
     columns=${COLUMNS}
     id=${(/** @type {Api.Volume} */ it) => it.name}
     lead="Drives whose data outlives a composition."
-    actions=${button("New volume…", () => createVolume(), "primary")}
+    actions=${mayChange(tenant()) && button("New volume…", () => createVolume(), "primary")}
     ifEmpty=${html`<p>Scratch is erased when it is given up. Keep datasets and checkpoints on a volume.</p>`}
   />`;
 }
@@ -77,8 +84,8 @@ export function Volume({ name }) {
     Created: html`${ago(it.created_at)} by ${it.created_by}`,
   };
   const compose = href(["compose"], { volume: name, fabric: it.fabric });
-  const actions = html`${it.state === "idle" && html`<a class="button" href=${compose}>Compose with it</a>`}
-  ${button("Delete…", () => deleteVolume(it), "danger")}`;
+  const actions = html`${it.state === "idle" && mayChange(it.tenant) && html`<a class="button" href=${compose}>Compose with it</a>`}
+  ${mayErase(it.tenant) && button("Delete…", () => deleteVolume(it), "danger")}`;
   return html`<${Page}
     title=${it.name}
     list="volumes"
@@ -91,6 +98,7 @@ export function Volume({ name }) {
         ><p><${Prose} text=${it.reason} /></p
       ><//>`
     }
+    ${it.expires_at && html`<${Notice} tone="warn" title="It will be deleted"><p>It was the scratch of a composition whose lease ended, and is erased ${due(it.expires_at)}. Composing with it keeps it for good.</p><//>`}
     ${findingsPanel(it.findings)}
     <div class="columns">
       <${Panel} title="Details"><${Facts} of=${facts} /><//>

@@ -20,16 +20,24 @@ import { toast } from "./toast.js";
  * @property {(plan: P, form: FormData) => Content} [outcome]
  * @property {(plan: P, form: FormData) => Content} [loss] If there is any, `name` must be typed.
  * @property {string} [name]
- * @property {(form: FormData, plan: P) => Promise<string>} run Resolves with what to tell the user.
+ * @property {boolean} [isDone] Whether it only tells of what has happened, which cannot be cancelled.
+ * @property {(form: FormData, plan: P) => Promise<string | void>} run Resolves with what to tell the user.
  */
 
 const current = new Store(/** @type {Deed<any> | null} */ (null));
+
+/** What gets the focus back, even if one dialog has led to another. @type {Element | null} */
+let opener = null;
 
 /**
  * @template P
  * @param {Deed<P>} deed
  */
-export const ask = (deed) => current.set(deed);
+export function ask(deed) {
+  if (!current.value) opener = document.activeElement;
+  current.set(deed);
+}
+
 export const dismiss = () => current.set(null);
 
 /**
@@ -60,7 +68,6 @@ function Dialog({ deed }) {
   const [work, setWork] = useState(/** @type {{ isBusy?: boolean, error?: Error }} */ ({}));
   const readForm = () => setForm(new FormData(dialog.current?.querySelector("form") ?? undefined));
   useLayoutEffect(() => {
-    const opener = /** @type {HTMLElement | null} */ (document.activeElement);
     dialog.current?.showModal();
     // Left to itself, the browser could put the focus on a box that forces the change.
     /** @type {HTMLElement | null | undefined} */
@@ -68,7 +75,7 @@ function Dialog({ deed }) {
       dialog.current?.querySelector(".field input") ?? dialog.current?.querySelector("h2");
     first?.focus();
     readForm();
-    return () => void queueMicrotask(() => opener?.focus());
+    return () => void queueMicrotask(() => opener instanceof HTMLElement && opener.focus());
   }, []);
 
   // The plan stands still while the user reads it. Its ETag then guards what they agreed to.
@@ -103,7 +110,8 @@ function Dialog({ deed }) {
     if (!mayRun) return;
     setWork({ isBusy: true });
     try {
-      toast(await deed.run(form, plan));
+      const news = await deed.run(form, plan);
+      if (news) toast(news);
       if (current.value === deed) dismiss();
       noteChange();
     } catch (error) {
@@ -123,7 +131,7 @@ function Dialog({ deed }) {
         ${error && html`<${Failure} error=${error} />`}
       </div>
       <footer>
-        <button type="button" onClick=${dismiss}>Cancel</button>
+        ${!deed.isDone && html`<button type="button" onClick=${dismiss}>Cancel</button>`}
         <button class=${loss ? "destroy" : "primary"} disabled=${!mayRun}>${deed.verb}</button>
       </footer>
     </form>

@@ -9,6 +9,22 @@ import { html } from "../lib/html.js";
 const valueOf = (event) => /** @type {HTMLInputElement} */ (event.currentTarget).value;
 
 /**
+ * What a field holds, unless that is nothing.
+ * @type {(form: FormData, name: string) => string | undefined}
+ */
+export const textOf = (form, name) => String(form.get(name) ?? "").trim() || undefined;
+
+/**
+ * The same for a length of time. The director would take a bare number for seconds.
+ * @type {typeof textOf}
+ */
+export function periodOf(form, name) {
+  const text = textOf(form, name);
+  if (Number(text) > 0) throw new Error(`give ${text} a unit, as in ${text}h or ${text}d`);
+  return text;
+}
+
+/**
  * Without a `value` it keeps its own, which its form gives under its `name`.
  * @param {{ label: string, hint?: Content, onValue?: (value: string) => void } & Record<string, unknown>} props
  */

@@ -3,28 +3,39 @@
 import { useEffect, useRef, useState } from "../vendor/preact.js";
 import { html } from "../lib/html.js";
 import { gather } from "../lib/api.js";
-import { csv } from "../lib/csv.js";
-import { capital, countOf, number } from "../lib/format.js";
+import { capital, countOf } from "../lib/format.js";
 import { useLive } from "../lib/live.js";
 import { adjust, place } from "../lib/router.js";
+import { EXPORT_ROWS, Export } from "./export.js";
 import { Choice, Field } from "./form.js";
-import { Icon } from "./icon.js";
 import { Empty, Page, whenLoaded } from "./page.js";
 import { Table } from "./table.js";
-import { toast } from "./toast.js";
 
 const PAGE_ROWS = 100;
-const EXPORT_ROWS = 100_000;
 const TYPING_MS = 250;
 
-/** @typedef {{ key: string, options?: import("./form.js").Option[], example?: string }} Filter */
+/**
+ * @typedef {object} Filter
+ * @property {string} key
+ * @property {import("./form.js").Option[]} [options]
+ * @property {string} [example]
+ * @property {"date" | "search"} [type]
+ */
+
+/**
+ * The API takes a moment, and a day begins at this browser's midnight.
+ * @param {Filter} filter
+ * @param {string | undefined} text
+ */
+const asSent = ({ type }, text) =>
+  text && type === "date" ? (new Date(`${text}T00:00`).toJSON() ?? text) : text?.trim();
 
 /**
  * @template T
  * @param {object} props
  * @param {import("./icon.js").IconName} props.list
  * @param {Query} [props.scope] What is always sent.
- * @param {Filter[]} props.filters
+ * @param {Filter[]} [props.filters] Without these, the list cannot be searched either.
  * @param {import("./table.js").Column<T>[]} props.columns
  * @param {(row: T) => string} props.id
  * @param {string} props.lead
@@ -33,8 +44,10 @@ const TYPING_MS = 250;
  */
 export function ListPage({ list, scope, filters, columns, id, lead, ifEmpty, actions }) {
   const { query } = place.value;
-  const keys = ["search", ...filters.map((filter) => filter.key)];
-  const chosen = Object.fromEntries(keys.map((key) => [key, query[key]?.trim()]));
+  /** @type {Filter[]} */
+  const controls = filters ? [{ key: "search", type: "search" }, ...filters] : [];
+  const keys = controls.map((filter) => filter.key);
+  const chosen = Object.fromEntries(controls.map((it) => [it.key, asSent(it, query[it.key])]));
   const wanted = { ...scope, ...chosen };
   const paged = { ...wanted, cursor: query.cursor };
   /** @type {import("../lib/live.js").Live<Api.Page<T>>} */
@@ -84,25 +97,29 @@ export function ListPage({ list, scope, filters, columns, id, lead, ifEmpty, act
       <//>`
     : html`<${Empty} icon=${list} title="No ${list} yet">${ifEmpty}<//>`;
 
-  const all = html`<${Export} list=${list} query=${wanted} columns=${columns} />${actions}`;
+  const load = () => gather(list, wanted, EXPORT_ROWS);
+  const all = html`<${Export} name=${list} load=${load} columns=${columns} />${actions}`;
   return html`<${Page} title=${capital(list)} lead=${lead} actions=${all}>
-    <div class="filters" role="search">
-      ${[{ key: "search" }, ...filters].map(
-        (filter) =>
-          html`<${FilterControl}
-            key=${filter.key}
-            filter=${filter}
-            value=${query[filter.key] ?? ""}
-            onValue=${(/** @type {string} */ value) => refilter({ [filter.key]: value })}
-          />`,
-      )}
-    </div>
+    ${
+      filters &&
+      html`<div class="filters" role="search">
+        ${controls.map(
+          (filter) =>
+            html`<${FilterControl}
+              key=${filter.key}
+              filter=${filter}
+              value=${query[filter.key] ?? ""}
+              onValue=${(/** @type {string} */ value) => refilter({ [filter.key]: value })}
+            />`,
+        )}
+      </div>`
+    }
     ${whenLoaded(page, (data) => html`<div class="panel" aria-busy=${page.isStale}>${data.items.length ? rows(data) : nothing}</div>`)}
   <//>`;
 }
 
 /** @param {{ filter: Filter, value: string, onValue: (value: string) => void }} props */
-function FilterControl({ filter: { key, options, example }, value, onValue }) {
+export function FilterControl({ filter: { key, options, example, type }, value, onValue }) {
   const [text, setText] = useState(value);
   const sent = useRef(value);
   useEffect(() => {
@@ -126,40 +143,9 @@ function FilterControl({ filter: { key, options, example }, value, onValue }) {
       />`
     : html`<${Field}
         label=${label}
-        type=${key === "search" ? "search" : "text"}
+        type=${type ?? "text"}
         placeholder=${example}
         value=${text}
         onValue=${setText}
       />`;
-}
-
-/**
- * @template T
- * @param {{ list: string, query: Query, columns: import("./table.js").Column<T>[] }} props
- */
-function Export({ list, query, columns }) {
-  const [isBusy, setBusy] = useState(false);
-  async function save() {
-    setBusy(true);
-    try {
-      /** @type {Api.Page<T>} */
-      const { items, next } = await gather(list, query, EXPORT_ROWS);
-      const kept = columns.filter((column) => column.text);
-      const rows = items.map((item) => kept.map((column) => column.text?.(item) ?? ""));
-      const file = new Blob([csv([kept.map((it) => it.title), ...rows])], { type: "text/csv" });
-      const address = URL.createObjectURL(file);
-      Object.assign(document.createElement("a"), {
-        href: address,
-        download: `${list}.csv`,
-      }).click();
-      setTimeout(() => URL.revokeObjectURL(address), 60_000);
-      if (next) toast(`The export stops at its limit of ${number(EXPORT_ROWS)} rows.`, "warn");
-    } catch (error) {
-      toast(`Nothing was exported: ${/** @type {Error} */ (error).message}.`, "warn");
-    }
-    setBusy(false);
-  }
-  return html`<button disabled=${isBusy} onClick=${save}>
-    <${Icon} name=${isBusy ? "busy" : "download"} />Export CSV
-  </button>`;
 }

@@ -92,6 +92,16 @@ export function NoFabrics() {
   <//>`;
 }
 
+/**
+ * In place of a page that its visitor could do nothing on.
+ * @param {{ title: string, children: Content }} props
+ */
+export function Barred({ title, children }) {
+  return html`<${Page} title=${title}>
+    <${Empty} icon="tokens" title="Your role does not allow this"><p>${children}</p><//>
+  <//>`;
+}
+
 export function Loading() {
   return html`<div class="loading" role="status" aria-label="Loading"><i /><i /><i /></div>`;
 }

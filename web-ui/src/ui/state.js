@@ -7,13 +7,13 @@ import { Icon } from "./icon.js";
 
 /** @type {[Tone, string][]} */
 const TONES = [
-  ["good", "free ready online direct adopted bound"],
+  ["good", "free ready online direct adopted bound leader"],
   ["held", "claimed composed"],
   ["busy", "composing decomposing binding preparing draining cleaning unbinding dirty"],
-  ["idle", "idle reserved unbound agentless"],
+  ["idle", "idle reserved unbound agentless standby"],
   ["paused", "maintenance queued observed undecided"],
-  ["warn", "degraded warning foreign quarantined impaired unavailable stuck frozen"],
-  ["bad", "failed unreachable offline lost problem broken compat-only empty"],
+  ["warn", "degraded warning foreign quarantined impaired unavailable stuck frozen silent"],
+  ["bad", "failed unreachable offline lost problem broken compat-only empty expired"],
 ];
 const TONE_OF = new Map(TONES.flatMap(([tone, all]) => all.split(" ").map((it) => [it, tone])));
 

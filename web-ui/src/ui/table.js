@@ -11,7 +11,7 @@ import { none } from "./text.js";
  * @property {string} title
  * @property {(row: T) => string | number | null | undefined} [text] What is exported, if anything.
  * @property {((row: T) => Content) | null} [cell] By default `text`. With null it is only exported.
- * @property {"figure" | "prose"} [style]
+ * @property {"figure" | "prose" | "bar"} [style]
  * @property {boolean} [isOptional] Whether it is left out while it has nothing in it.
  */
 

@@ -2,10 +2,11 @@
 
 import { useState } from "../vendor/preact.js";
 import { html } from "../lib/html.js";
-import { age, moment, pairs, sentence } from "../lib/format.js";
+import { age, moment, pairs, remaining, secondsTo, sentence } from "../lib/format.js";
 import { href } from "../lib/router.js";
 import { session } from "../lib/session.js";
 import { Icon } from "./icon.js";
+import { State } from "./state.js";
 import { toast } from "./toast.js";
 
 export const none = () => html`<span class="none">–</span>`;
@@ -71,6 +72,23 @@ export const code = (text) => (text ? html`<span class="mono">${text}</span>` : 
 
 /** @param {string} time */
 export const ago = (time) => html`<time datetime=${time} title=${moment(time)}>${age(time)}</time>`;
+
+/** @param {string} time */
+export const due = (time) =>
+  html`<time datetime=${time} title=${moment(time)}>${remaining(time)}</time>`;
+
+/** The director warns of the end of a lease no sooner than this. */
+const NEAR_SECONDS = 3600;
+
+/** @param {string} time */
+export const isNear = (time) => secondsTo(time) <= NEAR_SECONDS;
+
+/**
+ * When something will be lost, marked once that is near.
+ * @param {string | null | undefined} time
+ */
+export const deadline = (time) =>
+  time && (isNear(time) ? html`<${State} state="warning">${due(time)}<//>` : due(time));
 
 /** @param {boolean | null | undefined} isSo */
 export const yesOrNo = (isSo) => (isSo == null ? "unknown" : isSo ? "yes" : "no");

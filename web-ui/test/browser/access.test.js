@@ -92,3 +92,68 @@ test("a user sees the pool change but no other tenant, until their token is revo
   await site.sh("laneyard tokens revoke ci --tenant vision");
   await visit.see("Your session has ended");
 });
+
+/** An OpenID provider that vouches for one person without asking. */
+async function provider(t, claims) {
+  let nonce;
+  const server = createServer((request, response) => {
+    const { pathname, searchParams: query } = new URL(request.url, issuer);
+    if (pathname === "/authorize") {
+      nonce = query.get("nonce");
+      const back = `${query.get("redirect_uri")}?code=c&state=${query.get("state")}`;
+      // From a page of its own, so that the way back begins on another site.
+      return response
+        .setHeader("Content-Type", "text/html")
+        .end(`<link rel="icon" href="data:,"><a href="${back}">Allow</a>`);
+    }
+    const all = { iss: issuer, aud: "console", sub: "1", exp: 2 ** 32, nonce, ...claims };
+    const id_token = `e30.${Buffer.from(JSON.stringify(all)).toString("base64url")}.`;
+    const ends = {
+      authorization_endpoint: `${issuer}/authorize`,
+      token_endpoint: `${issuer}/token`,
+    };
+    response.end(JSON.stringify(pathname === "/token" ? { id_token } : { issuer, ...ends }));
+  });
+  t.after(() => server.close());
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  const issuer = `http://127.0.0.1:${server.address().port}`;
+  return issuer;
+}
+
+test("single sign-on comes back to the page that was wanted, and a false link ends nothing", async (t) => {
+  const person = "Ada <b id=owned>";
+  const issuer = await provider(t, { preferred_username: person, groups: ["staff"] });
+  const groups = [{ name: "staff", role: "admin" }];
+  const site = await Site.director({
+    oidc: { issuer, client_id: "console", client_secret: "s", groups },
+  });
+  const visit = await Visit.begin(t, site, { ignoreHTTPSErrors: true });
+  const { page, context } = visit;
+  visit.excuses.push(new RegExp(`^outside: ${issuer}/`));
+  await page.goto(`${site.url}/tokens`);
+  await visit.see("Use single sign-on");
+  await visit.audit();
+  await visit.follow("Use single sign-on");
+  await visit.follow("Allow");
+  await page.getByRole("row", { name: `yours ${person} admin` }).waitFor();
+  await visit.see(`default/${person}`, page);
+  assert.equal(page.url(), `${site.url}/tokens`);
+  assert.equal(await page.locator("#owned").count(), 0);
+
+  visit.expect(401, "whoami");
+  await page.goto(`${site.url}/hosts#csrf=wrong`);
+  await visit.see("No hosts yet");
+  assert.equal(page.url(), `${site.url}/hosts`);
+
+  visit.excuses.push(/favicon\.ico/);
+  const [tab] = await Promise.all([context.waitForEvent("page"), visit.follow("CLI token")]);
+  await visit.follow("Allow", tab);
+  await tab.getByText(/ly_\w+/).waitFor();
+  await tab.close();
+
+  visit.expect(401, "");
+  await visit.press("Sign out", page);
+  await visit.see("Use single sign-on");
+  await page.goto(`${site.url}/#csrf=wrong`);
+  await visit.see("You are signed out");
+});

@@ -9,14 +9,6 @@ import { Visit } from "./visit.js";
 
 const CAPTURE = join(import.meta.dirname, "../capture.txt");
 
-async function exported(visit) {
-  const [file] = await Promise.all([
-    visit.page.waitForEvent("download"),
-    visit.press("Export CSV"),
-  ]);
-  return readFileSync(await file.path(), "utf8");
-}
-
 test("axe finds nothing serious on any page in either theme, and none scrolls sideways", async (t) => {
   const site = await Site.demo(["--instant"]);
   await furnish(site);
@@ -67,6 +59,11 @@ test("markup and formulas stay text on every page, and in every export", async (
   await site.api("POST", "devices/gpu-2/quarantine", { reason: MARKUP });
   await site.api("POST", "devices/nvme-3/quarantine", { reason: FORMULA });
   await site.api("PUT", "fabrics/pcie/chassis/box/maintenance", { reason: MARKUP });
+  await site.api("PUT", "compositions/q?queue=true", {
+    hosts: ["h1"],
+    devices: [{ kind: "gpu", ids: ["gpu-2"] }],
+    labels,
+  });
   const visit = await Visit.signedIn(t, site);
   const { page } = visit;
   async function isText(within) {
@@ -83,14 +80,22 @@ test("markup and formulas stay text on every page, and in every export", async (
     "devices/gpu-2",
     "hosts/h1",
     "fabrics/pcie",
+    "compositions/q",
+    "queue",
+    "usage",
   ];
   for (const path of ["", "map?composition=c", ...details, ...lists]) {
     await visit.turnTo(`/${path}`);
     await isText();
     if (!lists.includes(path)) continue;
-    const file = await exported(visit);
+    const file = await visit.exported();
     assert.ok(file.includes(MARKUP.replaceAll('"', '""')) && file.includes("HYPERLINK"), path);
     assert.doesNotMatch(file, /(^\ufeff|\n|",|;)"?[=+@-]/, path);
+  }
+  await visit.turnTo("/usage");
+  for (const name of ["By tenant and model", "Idle now"]) {
+    const file = await visit.exported(visit.panel(name));
+    assert.ok(file.includes(MARKUP.replaceAll('"', '""')) && file.includes("'=HYPERLINK"), name);
   }
   await visit.turnTo("/devices/gpu-2");
   await visit.press("Admit…");
@@ -122,7 +127,7 @@ test("a list's search, filters and page are in its address, and the export has e
   const { page } = visit;
   await visit.follow("Devices");
   await visit.see("100 rows on this page");
-  assert.equal((await exported(visit)).trim().split("\r\n").length, 151);
+  assert.equal((await visit.exported()).trim().split("\r\n").length, 151);
   await visit.press("Next");
   await visit.see("50 rows on this page");
   await page.getByLabel("Kind").selectOption("gpu");
@@ -131,7 +136,7 @@ test("a list's search, filters and page are in its address, and the export has e
   await page.reload();
   await visit.see(/^4 rows$/);
   assert.equal(await page.getByLabel("Search").inputValue(), "l40s R2-");
-  assert.equal((await exported(visit)).match(/"L40S"/g).length, 4);
+  assert.equal((await visit.exported()).match(/"L40S"/g).length, 4);
   await page.getByLabel("State").selectOption("claimed");
   await visit.press("Clear the filters");
   await visit.see("100 rows on this page");
@@ -187,6 +192,9 @@ test("the copied YAML and command ask for just what the form does", async (t) =>
   await page.getByLabel("Model").selectOption("H100 PCIe");
   for (const what of ["memory", "a region", "scratch", "a label"]) await visit.press(`Add ${what}`);
   await page.getByLabel("At least").fill("10 TB");
+  await page.getByLabel("Lease").fill("1h 30m");
+  await page.getByLabel("Wait in the queue").check();
+  await page.getByLabel("Give up after").fill("2 days");
   const note = `it's $(touch owned) \`x\` "y" #z, {a: no} \\ é`;
   await page.getByRole("textbox", { name: "Label" }).fill(`-n=${note}`);
   // None of it is lost to a look at another page, or to a reload.
@@ -206,6 +214,8 @@ test("the copied YAML and command ask for just what the form does", async (t) =>
   await visit.state("ready");
   const { etag, spec } = await site.api("GET", "compositions/007");
   assert.equal(spec.labels["-n"], note);
+  assert.equal(spec.lease, "1h 30m");
+  assert.match(flags, /--queue-for '2 days'/);
 
   await visit.follow("Resize");
   await visit.see("It fits");

@@ -1,6 +1,7 @@
 // One visitor to the console, who notices whatever the browser complains of.
 
 import assert from "node:assert/strict";
+import { readFileSync } from "node:fs";
 import { after, before } from "node:test";
 import axe from "axe-core";
 import { launch, settled } from "../site.js";
@@ -109,6 +110,27 @@ export class Visit {
     }
     await this.dialog.getByLabel(`Type ${name} to go ahead`).fill(name);
     await this.agree(verb);
+  }
+
+  /** Takes up another token, as a sign-in link would. */
+  async become(token, path = "/") {
+    await this.page.goto("about:blank");
+    await this.open(`${path}#token=${token}`);
+  }
+
+  /** The words on whatever looks like a button, among the page's actions. */
+  async offers(path) {
+    await this.turnTo(path);
+    const all = await this.page.locator(".page-head .actions").locator("button, a").allInnerTexts();
+    return all.map((it) => it.trim());
+  }
+
+  async exported(within = undefined) {
+    const [file] = await Promise.all([
+      this.page.waitForEvent("download"),
+      this.press("Export CSV", within),
+    ]);
+    return readFileSync(await file.path(), "utf8");
   }
 
   async audit() {

@@ -4,7 +4,7 @@ import "../group-by.js";
 import { fromSpec, toSpec, togglePick } from "../../src/compose/draft.js";
 import { command, yaml } from "../../src/compose/request.js";
 import { csv } from "../../src/lib/csv.js";
-import { holdings, memory } from "../../src/lib/format.js";
+import { duration, holdings, memory, remaining, seconds, wants } from "../../src/lib/format.js";
 import { url } from "../../src/lib/url.js";
 
 const GIB = 2 ** 30;
@@ -73,4 +73,36 @@ test("what flags cannot say becomes `apply`", () => {
   const [gpu, nic] = [{ kind: "gpu", locality: "switch" }, { kind: "nic" }];
   const all = [[gpu], [nic], [gpu, nic], [{ kind: "other" }]];
   assert.deepEqual(all.map(verb), ["compose", "compose", "apply", "apply"]);
+});
+
+test("a period needs its units, and months are not minutes", () => {
+  assert.deepEqual(["90m", "1h 30m", "1.5 Hours", "2w"].map(seconds), [5400, 5400, 5400, 1209600]);
+  for (const text of ["", "8", "1h 30", "2mo", "5ms", "-1h", "h"])
+    assert.ok(isNaN(seconds(text)), text);
+});
+
+test("time left is never shown as more than there is", () => {
+  const shown = [59, 3599, 5400, 47.99 * 3600, 168 * 3600, 71.9 * 3600].map(duration);
+  assert.deepEqual(shown, ["59 s", "59 min", "1 h 30 min", "47 h 59 min", "7 days", "2 days 23 h"]);
+  const left = [-5, 30, 61].map((it) => remaining(new Date(1000 * it).toJSON(), 0));
+  assert.deepEqual(left, ["now", "in under a minute", "in 1 min"]);
+});
+
+test("a request that holds nothing yet is put in words", () => {
+  const devices = [
+    { kind: "gpu", count: 4, model: "H100" },
+    { kind: "nic", ids: ["nic-1"] },
+  ];
+  assert.equal(
+    wants({ hosts: { count: 2 }, devices, memory: [{ size: GIB }] }),
+    "4 H100 GPUs, nic-1, 1 GiB of memory on each of 2 hosts",
+  );
+  assert.equal(wants({ hosts: ["h"] }), "Nothing on h");
+});
+
+test("the lease is in the spec, and the queue only in the command", () => {
+  const spec = toSpec({ ...fromSpec({ name: "a", hosts: ["h"], lease: "8h" }), mayQueue: true });
+  assert.equal(yaml(spec), "name: a\nhosts: [h]\nlease: 8h\n");
+  assert.match(command(spec, { queue: true }), /--lease 8h \\\n {2}--queue\n$/);
+  assert.match(command(spec, { queue: "2h", isResize: true }), /^laneyard apply --queue-for 2h -f/);
 });
