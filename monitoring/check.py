@@ -170,7 +170,8 @@ def start_director(stack: ExitStack, work: Path) -> tuple[Site, Receiver]:
     return director, receiver
 
 
-def check_webhook(receiver: Receiver) -> None:
+def check_webhook(receiver: Receiver, prometheus: "Prometheus") -> None:
+    prometheus.require_series(['ALERTS{alertname="LaneyardWebhookFailing", job="laneyard"}'])
     receiver.status = 204
     eventually(
         lambda: require_none("no retry came", [] if receiver.posts[-1][0] == 204 else ["lab"])
@@ -291,7 +292,6 @@ def check_rules(prometheus: Prometheus) -> None:
     prometheus.require_series(
         f'ALERTS{{alertname="Laneyard{name}", {labels}}}'
         for name, labels in [
-            ("WebhookFailing", 'job="laneyard", name="lab"'),
             ("HostAgentDown", 'name="node-4"'),
             ("ClaimsStuck", 'tenant="default"'),
             ("GdsFallback", 'tenant="default"'),
@@ -334,10 +334,11 @@ def main() -> None:
         prometheus = Prometheus(stack, work, *scrapers)
         make_everything_appear(demo)
         checks: dict[str, Callable[[], None]] = {
+            # First, because the pause between its retries keeps doubling.
+            "webhook": lambda: check_webhook(receiver, prometheus),
             "metrics": lambda: check_metrics(scrapers),
             "rules": lambda: check_rules(prometheus),
             "dashboard": lambda: check_dashboard(prometheus),
-            "webhook": lambda: check_webhook(receiver),
             "log": lambda: check_log(scrapers[0], work / "director.log"),
         }
         for name, check in checks.items():
