@@ -22,6 +22,7 @@ export function hostActions(host) {
         : isAway && button("It is off…", () => declareOff(host)),
       isAway &&
         hasRight("force") &&
+        hasRight("erase") &&
         host.devices.length > 0 &&
         button("Reclaim…", () => reclaim(host), "danger"),
     ]

@@ -3,7 +3,7 @@
 import { useState } from "../vendor/preact.js";
 import { html } from "../lib/html.js";
 import { gather, send } from "../lib/api.js";
-import { capital, moment } from "../lib/format.js";
+import { capital, remaining } from "../lib/format.js";
 import { useLive } from "../lib/live.js";
 import { go, href, tenant } from "../lib/router.js";
 import { ROLES, hasRight, seesAllTenants, session } from "../lib/session.js";
@@ -60,7 +60,7 @@ export function createToken() {
         label="Valid for"
         name="valid_for"
         defaultValue="90d"
-        placeholder="Ever"
+        placeholder="No limit"
         hint="Leave it empty for a token that does not expire."
       />`,
     run: async (form) => {
@@ -87,7 +87,7 @@ function reveal({ name, tenant: home, token, expires_at }) {
       <div class="inset"><${Snippet} label="the token" text=${token} /></div>
       <p class="muted">
         It signs in here, and with <code>laneyard login</code>.
-        ${expires_at ? `It expires at ${moment(expires_at)}.` : "It does not expire."}
+        ${expires_at ? `It expires ${remaining(expires_at)}.` : "It does not expire."}
       </p>`,
     run: async () => void (home !== tenant() && go(href(["tokens"], { tenant: home }))),
   });

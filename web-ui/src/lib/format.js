@@ -121,13 +121,13 @@ export function seconds(text) {
 }
 
 /**
- * A length of time in its two largest units, rounded down.
+ * A length of time in at most two units, rounded down.
  * @param {number} length In seconds.
  */
 export function duration(length) {
   const days = length >= 48 * 3600 ? Math.floor(length / 86_400) : 0;
   const [hours, minutes] = [Math.floor(length / 3600) - 24 * days, Math.floor(length / 60) % 60];
-  if (days) return countOf(days, "day") + (hours ? ` ${hours} h` : "");
+  if (days) return countOf(days, "day") + (hours && days < 10 ? ` ${hours} h` : "");
   if (hours) return `${hours} h${minutes ? ` ${minutes} min` : ""}`;
   return minutes ? `${minutes} min` : `${Math.floor(length)} s`;
 }

@@ -15,6 +15,7 @@ import { rackOf, racks } from "../map/rack.js";
 import { CREATED, LABELS, STATE, nameColumn } from "../ui/columns.js";
 import { button } from "../ui/dialog.js";
 import { findingsPanel } from "../ui/findings.js";
+import { Icon } from "../ui/icon.js";
 import { ListPage } from "../ui/list.js";
 import { Awaited, Empty, Notice, Page, Panel, whenLoaded } from "../ui/page.js";
 import { State } from "../ui/state.js";
@@ -96,9 +97,9 @@ export function Composition({ name }) {
   const what = hosts.length
     ? html`${holdings(it.claims) || "Nothing"} on ${links("hosts", hosts, 5)}. Composed`
     : `${wants(it.spec)}. Asked for`;
-  const lead = html`${what} ${ago(it.created_at)} by ${it.created_by}.
-  ${end && html`Its lease ends ${due(end)}.`} ${tags(it.spec.labels)}`;
-  const badge = html`<span role="status"><${State} state=${it.state} /></span>`;
+  const lead = html`${what} ${ago(it.created_at)} by ${it.created_by}. ${tags(it.spec.labels)}`;
+  const badge = html`<span role="status"><${State} state=${it.state} /></span>
+    ${end && !isNear(end) && html`<span class="state tone-idle"><${Icon} name="history" /><span>lease ends ${due(end)}</span></span>`}`;
   return html`<${Page}
     title=${it.name}
     list="compositions"

@@ -22,7 +22,7 @@ function notes({ cleaning, closed, keep_off, restarting, findings }) {
     cleaning && "cleaning host",
     keep_off && "keep off",
     restarting && "restarting",
-    closed && `closed to ${tenant()}`,
+    closed && `closed to tenant ${tenant()}`,
   ];
   const found = findings
     .map((it) => it.code)
@@ -130,7 +130,7 @@ export function Host({ name }) {
     ${host.keep_off && html`<${Notice} tone="warn" title="Keep it off"><p>The switch is still changing its devices.</p><//>`}
     ${
       host.closed &&
-      html`<${Notice} tone="paused" title="It is closed to ${tenant()}"
+      html`<${Notice} tone="paused" title="It is closed to tenant ${tenant()}"
         ><p><${Prose} text=${host.closed} /></p
       ><//>`
     }

@@ -15,7 +15,7 @@ import { Activity } from "./activity.js";
 
 const FIRST_CONCERNS = 6;
 /** A director that is running says so once a minute. */
-const SILENT_SECONDS = 180;
+const SILENT_SECONDS = 150;
 
 export function Overview() {
   const actions = html`<a class="button" href=${href(["map"])}>Open the map</a>`;
@@ -116,7 +116,9 @@ function Concerns({ site: { concerns, concern_counts: counts } }) {
 /** @param {{ alike: Api.Concern[] }} props */
 function Concern({ alike }) {
   const [{ trouble, about, tenant, detail, fix, since }] = alike;
-  const names = some(alike.map((it) => link(`${about}s`, it.name, it.tenant)));
+  const names = some(
+    alike.map((it) => (about === "director" ? it.name : link(`${about}s`, it.name, it.tenant))),
+  );
   return html`<li>
     <${State} state=${trouble} />
     <div>
@@ -150,7 +152,7 @@ function Pool({ site }) {
     { title: "In use", cell: (it) => count(it, "claimed"), style: "figure" },
     {
       title: "Withheld",
-      cell: (it) => some(others(it).map((state) => count(it, state, ` ${state}`))),
+      cell: (it) => some(others(it).map((state) => count(it, state, `\u00a0${state}`))),
       style: "prose",
       isOptional: true,
     },
@@ -165,7 +167,7 @@ function Directors() {
   const all = useGet(["directors"]);
   /** @param {Api.Director} it */
   const state = ({ is_leader, seen_at }) =>
-    is_leader ? "leader" : -secondsTo(seen_at) > SILENT_SECONDS ? "silent" : "standby";
+    is_leader ? "leader" : -secondsTo(seen_at) > SILENT_SECONDS ? "away" : "standby";
   /** @type {import("../ui/table.js").Column<Api.Director>[]} */
   const columns = [
     { title: "Address", text: (it) => it.url, style: "prose" },

@@ -58,7 +58,7 @@ export function Usage() {
     html`<${FilterControl}
       filter=${{ key, type: "date" }}
       value=${value}
-      onValue=${(/** @type {string} */ it) => it && adjust({ from, to, [key]: it })}
+      onValue=${(/** @type {string} */ it) => it && adjust({ [key]: it })}
     />`;
   const who = seesAllTenants() ? "each tenant has" : "your tenant has";
   return html`<${Page} title="Usage" lead="What ${who} held, in use or not. Days are in UTC.">
@@ -127,13 +127,13 @@ function Hours({ report: { from, to, items } }) {
 /** One row is one composition's idle devices, the longest idle first. @type {Column<Api.IdleDevice[]>[]} */
 const IDLE = [
   { title: "Composition", cell: ([it]) => link("compositions", it.composition, it.tenant) },
-  { title: "Idle", text: (all) => tally(all.map((it) => it.device)), style: "prose" },
+  { title: "Idle", text: (all) => tally(all.map((it) => it.device).sort()), style: "prose" },
   { title: "Devices", cell: (all) => links("devices", all.map((it) => it.device).sort(byName), 4) },
   {
     title: "Hosts",
     cell: (all) => links("hosts", distinct(all.map((it) => it.host)).sort(byName), 2),
   },
-  { title: "The first fell idle", cell: ([it]) => ago(it.since) },
+  { title: "Idle since", cell: ([it]) => ago(it.since) },
 ];
 
 /** @type {Column<Api.IdleDevice>[]} */

@@ -83,7 +83,10 @@ export function Volume({ name }) {
     Labels: tags(it.labels),
     Created: html`${ago(it.created_at)} by ${it.created_by}`,
   };
-  const compose = href(["compose"], { volume: name, fabric: it.fabric });
+  // A raw drive that has outlived its lease may hold nothing that could be mounted.
+  const isRaw = it.expires_at && !it.filesystem;
+  const wanted = isRaw ? { devices: it.drives.join(",") } : { volume: name };
+  const compose = href(["compose"], { ...wanted, fabric: it.fabric });
   const actions = html`${it.state === "idle" && mayChange(it.tenant) && html`<a class="button" href=${compose}>Compose with it</a>`}
   ${mayErase(it.tenant) && button("Delete…", () => deleteVolume(it), "danger")}`;
   return html`<${Page}
@@ -98,7 +101,7 @@ export function Volume({ name }) {
         ><p><${Prose} text=${it.reason} /></p
       ><//>`
     }
-    ${it.expires_at && html`<${Notice} tone="warn" title="It will be deleted"><p>It was the scratch of a composition whose lease ended, and is erased ${due(it.expires_at)}. Composing with it keeps it for good.</p><//>`}
+    ${it.expires_at && html`<${Notice} tone="warn" title="It will be deleted"><p>It was the scratch of a composition whose lease ended, and is erased ${due(it.expires_at)}. ${isRaw ? "Until then, its drive can be composed again." : "Mounting it keeps it for good."}</p><//>`}
     ${findingsPanel(it.findings)}
     <div class="columns">
       <${Panel} title="Details"><${Facts} of=${facts} /><//>

@@ -104,6 +104,10 @@ function Dialog({ deed }) {
     if (document.activeElement?.id === id) field?.focus();
   }, [Boolean(loss)]);
 
+  useLayoutEffect(() => {
+    if (work.error) dialog.current?.querySelector("[role=alert]")?.scrollIntoView();
+  }, [work.error]);
+
   /** @param {Event} event */
   async function submit(event) {
     event.preventDefault();

@@ -12,7 +12,7 @@ const TONES = [
   ["busy", "composing decomposing binding preparing draining cleaning unbinding dirty"],
   ["idle", "idle reserved unbound agentless standby"],
   ["paused", "maintenance queued observed undecided"],
-  ["warn", "degraded warning foreign quarantined impaired unavailable stuck frozen silent"],
+  ["warn", "degraded warning foreign quarantined impaired unavailable stuck frozen away"],
   ["bad", "failed unreachable offline lost problem broken compat-only empty expired"],
 ];
 const TONE_OF = new Map(TONES.flatMap(([tone, all]) => all.split(" ").map((it) => [it, tone])));

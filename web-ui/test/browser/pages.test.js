@@ -95,7 +95,9 @@ test("markup and formulas stay text on every page, and in every export", async (
   await visit.turnTo("/usage");
   for (const name of ["By tenant and model", "Idle now"]) {
     const file = await visit.exported(visit.panel(name));
-    assert.ok(file.includes(MARKUP.replaceAll('"', '""')) && file.includes("'=HYPERLINK"), name);
+    // The simulator puts its models in capitals.
+    assert.ok(file.includes(MARKUP.toUpperCase().replaceAll('"', '""')), name);
+    assert.ok(file.includes(`"'=HYPERLINK`), name);
   }
   await visit.turnTo("/devices/gpu-2");
   await visit.press("Admit…");

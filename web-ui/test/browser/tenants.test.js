@@ -77,7 +77,7 @@ test("an admin makes a tenant, sees what it holds, and is refused a stale edit",
   await visit.follow("nic-1");
   await visit.see("vision", visit.panel("Details"));
   await visit.turnTo("/hosts/node-2");
-  await visit.see("It is closed to default");
+  await visit.see("It is closed to tenant default");
   for (const [tenant, count] of [
     ["default", 0],
     ["vision", 1],
@@ -162,6 +162,7 @@ test("a lease is asked for, warned of and renewed, and its scratch outlives it",
   await visit.agree("Renew");
   assertIsAhead(await end(), 48);
   await page.getByRole("note").waitFor({ state: "detached" });
+  await visit.see("lease ends in 47 h");
   await visit.follow("Compositions");
   await row(visit, /^job ready .* in 47 h/).waitFor();
 
@@ -180,6 +181,15 @@ test("a lease is asked for, warned of and renewed, and its scratch outlives it",
   await row(visit, /^job\.data idle .* in 23 h/).waitFor();
   await visit.follow("job.data");
   await visit.see("It will be deleted");
+
+  // A raw drive has nothing to mount, so it is had back by its id.
+  await site.sh("laneyard compose raw --host node-2 --device nvme-3 --lease 1s");
+  await visit.follow("Volumes");
+  await row(visit, /^raw\.nvme-3 idle/).waitFor();
+  await visit.follow("raw.nvme-3");
+  await visit.follow("Compose with it");
+  await visit.see("ids: [nvme-3]");
+  await visit.see("1 NVMe drive in all");
 });
 
 test("a request over the quota waits in the queue, and composes when its turn comes", async (t) => {
