@@ -1,19 +1,24 @@
 //! What both agents share: enrolment, the link to the director, and the ledger on disk.
 
+mod director;
 mod enrol;
 mod link;
 mod state;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
+use laneyard_api::Problem;
 use laneyard_api::agent::{AgentId, EnrolmentToken};
-use laneyard_api::{Invalid, Problem};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Deserializer, Serialize};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
 use tokio::time::Instant;
-use url::Url;
+use tracing::Instrument;
 
+pub use self::director::{DirectorUrl, Endpoint};
 pub use self::enrol::is_enrolled;
 pub use self::link::{Link, Status};
 pub use self::state::{StateDir, write_private};
@@ -37,48 +42,12 @@ pub enum Error {
     SomeoneElse { path: PathBuf, found: AgentId, wanted: AgentId },
     #[error("the director refused to enrol this agent: {0}")]
     Refused(Box<Problem>),
+    #[error("cannot reach {0}")]
+    Unreachable(String),
     #[error("cannot make or use this agent's key: {0}")]
     Key(String),
     #[error("a task has failed: {0}")]
     Task(#[from] tokio::task::JoinError),
-}
-
-/// Where an agent finds its director: `https://HOST:PORT`.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct DirectorUrl {
-    host: String,
-    port: u16,
-}
-
-impl DirectorUrl {
-    pub fn address(&self) -> (&str, u16) {
-        (&self.host, self.port)
-    }
-}
-
-impl std::str::FromStr for DirectorUrl {
-    type Err = Invalid;
-
-    fn from_str(text: &str) -> Result<Self, Invalid> {
-        let url = Url::parse(text.trim()).ok().filter(|url| url.scheme() == "https");
-        let found = url.and_then(|url| {
-            let host = url.host_str()?.trim_matches(['[', ']']).to_owned();
-            Some(Self { host, port: url.port_or_known_default()? })
-        });
-        found.ok_or_else(|| Invalid("the director's URL must be like https://director:7443".into()))
-    }
-}
-
-impl<'de> Deserialize<'de> for DirectorUrl {
-    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        laneyard_api::document::parsed(input)
-    }
-}
-
-impl std::fmt::Display for DirectorUrl {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}:{}", self.host, self.port)
-    }
 }
 
 #[derive(Clone, Debug)]
@@ -111,8 +80,9 @@ pub fn user_dir(variable: &str, under_home: &str) -> PathBuf {
 /// An enrolled agent's connection and its ledger.
 pub struct Agent {
     pub link: Link,
-    state: StateDir,
+    state: Arc<StateDir>,
     started: Instant,
+    _renewer: JoinSet<()>,
 }
 
 impl Agent {
@@ -123,7 +93,7 @@ impl Agent {
         boot_id: Option<String>,
         forget: fn(L) -> L,
     ) -> Result<(Self, Option<L>), Error> {
-        let state = StateDir::open(&settings.state_dir)?;
+        let state = Arc::new(StateDir::open(&settings.state_dir)?);
         let mut ledger = state.read::<L>(LEDGER)?;
         let identity = match enrol::current(&state, settings)? {
             Some(identity) => identity,
@@ -136,8 +106,12 @@ impl Agent {
                 identity
             }
         };
-        let link = Link::open(settings, identity.tls()?, boot_id);
-        Ok((Self { link, state, started: Instant::now() }, ledger))
+        let (tls, mut renewer) = (watch::Sender::new(Arc::new(identity.tls()?)), JoinSet::new());
+        let link = Link::open(settings, tls.subscribe(), boot_id);
+        renewer.spawn(
+            enrol::keep_renewed(state.clone(), settings.clone(), identity, tls).in_current_span(),
+        );
+        Ok((Self { link, state, started: Instant::now(), _renewer: renewer }, ledger))
     }
 
     /// Returns once the ledger would survive a power cut.

@@ -2,6 +2,7 @@
 //! newest state, so nothing queues and a new session starts by sending it all.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::{SinkExt, StreamExt};
 use laneyard_api::agent::{
@@ -18,7 +19,14 @@ use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
 use tokio_tungstenite::tungstenite::{self, Message};
 use tracing::Instrument;
 
-use crate::{Backoff, Settings};
+use crate::{Backoff, Endpoint, Settings};
+
+/// With several directors, one that has frozen is given up soon enough for the next not to think
+/// that the agent has gone silent.
+const HASTY_SILENCE: Duration = Duration::from_secs(12);
+const HASTY_DIAL: Duration = Duration::from_secs(5);
+/// While a standby answers, a leader is not far off, so the pause stays under a second.
+const FAILURES_BESIDE_A_STANDBY: u32 = 3;
 
 type Socket = tokio_tungstenite::WebSocketStream<tokio_rustls::client::TlsStream<TcpStream>>;
 type Failure = Box<dyn std::error::Error + Send + Sync>;
@@ -32,6 +40,7 @@ pub struct Status {
     pub description: Option<AgentMessage>,
     pub survey: Option<AgentMessage>,
     pub report: Option<AgentMessage>,
+    pub vitals: Option<AgentMessage>,
 }
 
 pub struct Link {
@@ -44,7 +53,7 @@ impl Link {
     /// Connects once the first status has been published.
     pub(crate) fn open(
         settings: &Settings,
-        tls: rustls::ClientConfig,
+        tls: watch::Receiver<Arc<rustls::ClientConfig>>,
         boot_id: Option<String>,
     ) -> Self {
         let ((orders_in, orders), (status, status_out)) =
@@ -58,7 +67,7 @@ impl Link {
         };
         let dialler = Dialler {
             settings: settings.clone(),
-            tls: Arc::new(tls).into(),
+            tls,
             hello,
             orders: orders_in,
             status: status_out,
@@ -81,45 +90,69 @@ impl Link {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("it is a standby, or cannot write to its database")]
+struct NotLeading;
+
 struct Dialler {
     settings: Settings,
-    tls: TlsConnector,
+    tls: watch::Receiver<Arc<rustls::ClientConfig>>,
     hello: Hello,
     orders: watch::Sender<Option<DirectorMessage>>,
     status: watch::Receiver<Status>,
 }
 
 impl Dialler {
+    fn patience(&self, if_hasty: Duration) -> Duration {
+        if self.settings.director.endpoints().len() > 1 { if_hasty } else { SILENCE }
+    }
+
     async fn run(mut self) {
-        let mut backoff = Backoff::default();
+        let (mut backoff, mut all) =
+            (Backoff::default(), self.settings.director.endpoints().to_vec());
         // The greeting must give the ledger's stamp, which comes with the first status.
         while self.status.changed().await.is_ok() {
-            let director = self.settings.director.clone();
-            let complaint = match timeout(SILENCE, self.dial()).await {
-                Ok(Ok(socket)) => {
-                    let Err(why) = self.converse(socket, &mut backoff).await;
-                    self.orders.send_replace(None);
-                    format!("lost the director at {director}: {why}")
-                }
-                Ok(Err(why)) => format!("cannot reach the director at {director}: {why}"),
-                Err(_) => format!("the director at {director} does not answer"),
-            };
-            backoff.pause(complaint).await;
+            let mut complaints = Vec::new();
+            for director in all.clone() {
+                complaints.push(
+                    match timeout(self.patience(HASTY_DIAL), self.dial(&director)).await {
+                        Ok(Ok(socket)) => {
+                            let Err(why) = self.converse(socket, &director, &mut backoff).await;
+                            self.orders.send_replace(None);
+                            // The others come first now.
+                            all.sort_by_key(|it| *it == director);
+                            complaints = vec![format!("lost the director at {director}: {why}")];
+                            break;
+                        }
+                        Ok(Err(why)) if why.is::<NotLeading>() && all.len() > 1 => {
+                            backoff.failures = backoff.failures.min(FAILURES_BESIDE_A_STANDBY);
+                            format!("the director at {director} does not lead")
+                        }
+                        Ok(Err(why)) => format!("cannot reach the director at {director}: {why}"),
+                        Err(_) => format!("the director at {director} does not answer"),
+                    },
+                );
+            }
+            backoff.pause(complaints.join("; ")).await;
             self.status.mark_changed();
         }
     }
 
-    async fn dial(&self) -> Result<Socket, Failure> {
-        let Settings { id, director, .. } = &self.settings;
-        let stream = TcpStream::connect(director.address()).await?;
+    async fn dial(&self, director: &Endpoint) -> Result<Socket, Failure> {
+        let (id, tls) = (&self.settings.id, TlsConnector::from(self.tls.borrow().clone()));
+        let stream = TcpStream::connect((director.host.as_str(), director.port)).await?;
         stream.set_nodelay(true)?;
-        let stream = self.tls.connect(DIRECTOR_TLS_NAME.try_into()?, stream).await?;
+        let stream = tls.connect(DIRECTOR_TLS_NAME.try_into()?, stream).await?;
         let url = format!("wss://{DIRECTOR_TLS_NAME}/agent/{}/{}/session", id.kind(), id.name());
         let config = WebSocketConfig::default().max_message_size(Some(AGENT_MESSAGE_BYTES));
         match tokio_tungstenite::client_async_with_config(url, stream, Some(config)).await {
             Ok((socket, _)) => Ok(socket),
             Err(tungstenite::Error::Http(reply)) if reply.status() == 401 => {
                 Err("it no longer accepts this agent's certificate; enrol the agent again".into())
+            }
+            Err(tungstenite::Error::Http(reply)) if reply.status() == 503 => Err(NotLeading.into()),
+            Err(error) if error.to_string().contains("CertificateExpired") => {
+                Err("this agent's certificate has expired; enrol the agent again".into())
             }
             Err(error) => Err(error.into()),
         }
@@ -128,6 +161,7 @@ impl Dialler {
     async fn converse(
         &mut self,
         mut socket: Socket,
+        director: &Endpoint,
         backoff: &mut Backoff,
     ) -> Result<std::convert::Infallible, Failure> {
         let hello = Hello { last: self.status.borrow().last, ..self.hello.clone() };
@@ -144,6 +178,7 @@ impl Dialler {
                         (&status.description, &sent.description),
                         (&status.survey, &sent.survey),
                         (&status.report, &sent.report),
+                        (&status.vitals, &sent.vitals),
                     ];
                     for (new, old) in parts {
                         if let Some(message) = new.as_ref().filter(|_| new != old) {
@@ -160,13 +195,13 @@ impl Dialler {
                         }
                         Some(Err(error)) => return Err(error.into()),
                         Some(Ok(Message::Text(text))) => {
-                            self.receive(serde_json::from_str(&text)?, backoff)?;
+                            self.receive(serde_json::from_str(&text)?, director, backoff)?;
                         }
                         Some(Ok(_)) => {}
                     }
                 }
                 _ = beat.tick() => {
-                    if heard.elapsed() > SILENCE {
+                    if heard.elapsed() > self.patience(HASTY_SILENCE) {
                         return Err("it has gone silent".into());
                     }
                     timeout(SILENCE, socket.send(Message::Ping(Vec::new().into()))).await??;
@@ -175,14 +210,19 @@ impl Dialler {
         }
     }
 
-    fn receive(&self, message: DirectorMessage, backoff: &mut Backoff) -> Result<(), Failure> {
+    fn receive(
+        &self,
+        message: DirectorMessage,
+        director: &Endpoint,
+        backoff: &mut Backoff,
+    ) -> Result<(), Failure> {
         if let DirectorMessage::Dismissed(why) = message {
             // Calling straight back would most likely end the same way.
             backoff.failures = u32::MAX;
             return Err(why.into());
         }
         if self.orders.send_replace(Some(message)).is_none() {
-            tracing::info!("connected to the director at {}", self.settings.director);
+            tracing::info!("connected to the director at {director}");
         }
         *backoff = Backoff::default();
         Ok(())

@@ -54,3 +54,15 @@ pub const SESSIONS_PER_TOKEN: usize = 32;
 pub const CONCERNS: usize = 100;
 /// How many events one request searches before it hands back a cursor.
 pub const SEARCHED_EVENTS: usize = 50_000;
+
+pub const QUOTA_ENTRIES: usize = 64;
+/// Hosts, or reserved devices.
+pub const OWNED_BY_TENANT: usize = 16_384;
+/// A lease, a grace period or a token's life: five years.
+pub const LEASE: Duration = Duration::from_secs(5 * 365 * 24 * 3600);
+pub const QUEUED: usize = 1024;
+pub const QUEUED_PER_TENANT: usize = 256;
+/// How long a request may wait in the queue.
+pub const QUEUE_TIME: Duration = Duration::from_secs(30 * 24 * 3600);
+/// How far back usage is kept.
+pub const USAGE_DAYS: usize = 800;

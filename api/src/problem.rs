@@ -19,6 +19,8 @@ keywords! {
         Conflict = "conflict",
         /// Not now.
         InsufficientCapacity = "insufficient_capacity",
+        /// The tenant may not have so much, or for so long.
+        QuotaExceeded = "quota_exceeded",
         DeviceBusy = "device_busy",
         /// The change would erase drives or dax memory, and does not say that it may.
         WouldErase = "would_erase",
@@ -44,6 +46,7 @@ impl Code {
             Self::AlreadyExists => (409, "The name is taken"),
             Self::Conflict => (409, "The present state does not allow this"),
             Self::InsufficientCapacity => (409, "The request does not fit now"),
+            Self::QuotaExceeded => (409, "The tenant's limits do not allow this"),
             Self::DeviceBusy => (409, "The device is in use"),
             Self::WouldErase => (409, "The change would erase data"),
             Self::CompositionFailed => (409, "The hardware did not come up"),
@@ -68,6 +71,7 @@ impl Code {
             line: None,
             obstacle: None,
             nearest: None,
+            leader: None,
         }
     }
 }
@@ -92,6 +96,10 @@ pub struct Problem {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<Spec>)]
     pub nearest: Option<Box<serde_json::Value>>,
+    /// From a standby: the director to ask instead.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
+    pub leader: Option<Box<str>>,
 }
 
 impl From<DocumentError> for Problem {
@@ -132,6 +140,10 @@ keywords! {
         CxlWindow = "cxl_window",
         /// A region cannot be had.
         Region = "region",
+        /// The tenant's quota. For memory, the amounts are bytes.
+        Quota = "quota",
+        /// A request in the queue is waiting for the same devices.
+        Queue = "queue",
     }
 }
 

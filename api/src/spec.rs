@@ -4,18 +4,18 @@ use std::fmt;
 use std::marker::PhantomData;
 
 use serde::de::value::MapAccessDeserializer;
-use serde::de::{self, IgnoredAny};
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
 use utoipa::ToSchema;
 
 use crate::document::{Distinct, Located, at, checked, distinct};
 use crate::limits::{
-    DEVICE_REQUESTS, DEVICES_PER_HOST, HOSTS_PER_COMPOSITION, MEMORY_REQUESTS, STORAGE_REQUESTS,
+    DEVICE_REQUESTS, DEVICES_PER_HOST, HOSTS_PER_COMPOSITION, LEASE, MEMORY_REQUESTS,
+    STORAGE_REQUESTS,
 };
 use crate::text::{count_of, list};
 use crate::{
     ByteSize, CompositionName, DeviceRef, HostName, Kind, Labels, MemoryRequest, ModelQuery,
-    Number, StorageRequest,
+    Number, Period, StorageRequest,
 };
 
 /// What one or more hosts should have.
@@ -34,6 +34,9 @@ pub struct Spec {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schema(required = false)]
     pub storage: Vec<StorageRequest>,
+    /// How long it lasts from when it is first ready. After that, only renewing changes its end.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lease: Option<Period>,
     #[serde(skip_serializing_if = "Labels::is_empty")]
     #[schema(required = false)]
     pub labels: Labels,
@@ -68,15 +71,20 @@ impl Spec {
             memory: Vec<MemoryRequest>,
             #[serde(default)]
             storage: Vec<StorageRequest>,
+            lease: Option<Period>,
             #[serde(default)]
             labels: Labels,
         }
-        let Stored { name, hosts, devices, memory, storage, labels } = Stored::deserialize(input)?;
-        Ok(Self { name, hosts, devices, memory, storage, labels })
+        let Stored { name, hosts, devices, memory, storage, lease, labels } =
+            Stored::deserialize(input)?;
+        Ok(Self { name, hosts, devices, memory, storage, lease, labels })
     }
 
     fn check(fields: SpecFields) -> Result<Self, String> {
-        let SpecFields { name, hosts, devices: entries, memory, storage, labels, .. } = fields;
+        let SpecFields { name, hosts, devices: entries, memory, storage, labels, lease } = fields;
+        if lease.is_some_and(|it| it.0.as_secs() == 0 || it.0 > LEASE) {
+            return Err(format!("`lease` must be from 1s to {}", Period(LEASE)));
+        }
         let (mut devices, mut total) = (Vec::new(), 0);
         for entry in entries.into_iter().flatten().filter(|entry| entry.value.count > 0) {
             let refuse = |why: String| Err(at(&entry, why).to_string());
@@ -98,7 +106,15 @@ impl Spec {
         }
         let storage = check_storage(storage.unwrap_or_default(), &hosts)?;
         let memory = check_memory(memory.unwrap_or_default())?;
-        Ok(Self { name, hosts, devices, memory, storage, labels: labels.unwrap_or_default() })
+        Ok(Self {
+            name,
+            hosts,
+            devices,
+            memory,
+            storage,
+            lease,
+            labels: labels.unwrap_or_default(),
+        })
     }
 
     /// What each host gets, such as "4 GPUs, /data on 2 drives".
@@ -159,7 +175,8 @@ impl fmt::Display for Spec {
         let all = if all.is_empty() { "nothing" } else { &all };
         let each = if self.hosts.count() > 1 { "each of " } else { "" };
         let pause = if self.storage.is_empty() { "" } else { "," };
-        write!(f, "{all}{pause} on {each}{}", self.hosts)
+        write!(f, "{all}{pause} on {each}{}", self.hosts)?;
+        self.lease.map_or(Ok(()), |it| write!(f, ", for {it}"))
     }
 }
 
@@ -172,27 +189,7 @@ struct SpecFields {
     memory: Option<Vec<Located<MemoryRequest>>>,
     storage: Option<Vec<Located<StorageRequest>>>,
     labels: Option<Labels>,
-    #[serde(default, rename = "lease", deserialize_with = "no_lease")]
-    _lease: (),
-}
-
-fn no_lease<'de, D: Deserializer<'de>>(input: D) -> Result<(), D::Error> {
-    unsupported(input, "`lease` is not supported yet: a composition lasts until it is decomposed")
-}
-
-/// An empty value asks for nothing, so it passes.
-fn unsupported<'de, D: Deserializer<'de>>(input: D, why: &str) -> Result<(), D::Error> {
-    #[derive(Deserialize)]
-    #[serde(untagged)]
-    enum Value {
-        List(Vec<IgnoredAny>),
-        Other(IgnoredAny),
-    }
-    match Option::<Value>::deserialize(input)? {
-        None => Ok(()),
-        Some(Value::List(items)) if items.is_empty() => Ok(()),
-        Some(_) => Err(de::Error::custom(why)),
-    }
+    lease: Option<Period>,
 }
 
 impl<'de> Deserialize<'de> for Spec {

@@ -177,6 +177,11 @@ impl FromStr for Period {
 
 impl fmt::Display for Period {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const DAY: u64 = 24 * 3600;
+        let days = self.0.as_secs() / DAY;
+        if days > 1 && self.0 == Duration::from_secs(days * DAY) {
+            return write!(f, "{days}d");
+        }
         let signed = jiff::SignedDuration::try_from(self.0).unwrap_or(jiff::SignedDuration::MAX);
         write!(f, "{signed:#}")
     }

@@ -79,7 +79,7 @@ fn a_wrong_file_gets_its_line_and_cause() {
         ("[node-1]", "{count: 0}", "line 2: `0` is not a whole number from 1 to 1024"),
         ("[node-1]", "[a, b]", "line 5: `ids` needs a single host"),
         ("team:", "my team:", "line 6: `my team` is not a valid label key"),
-        ("labels:", "lease: 8h\nlabels:", "line 6: `lease` is not supported yet"),
+        ("labels:", "lease: soon\nlabels:", "line 6: `soon` is not"),
         ("labels:", "memory: [{size: 512}]\nlabels:", "line 6: a size of 512 B is too small"),
         ("labels:", "memory: [{size: 2PiB}]\nlabels:", "line 6: 2 PiB is over the limit"),
         ("labels:", "memory: [{mode: dax}]\nlabels:", "line 6: give the `size`"),
@@ -105,11 +105,15 @@ fn a_wrong_file_gets_its_line_and_cause() {
 #[test]
 fn hostile_documents_are_refused() {
     assert!(error(vec![b'#'; (1 << 20) + 1]).contains("1 MiB"));
-    assert!(error(format!("hosts: [a]\nlease: {}", "[".repeat(100_000))).contains("deeper"));
+    assert!(
+        error(format!("hosts: [a]\nstorage:\n- stage_in: {}", "[".repeat(100_000)))
+            .contains("deeper")
+    );
 
-    let mut bomb = "hosts: [a]\nlease:\n- &l0 [x, x, x, x, x, x, x, x, x]\n".to_owned();
+    let mut bomb =
+        "hosts: [a]\nstorage:\n- stage_in:\n  - &l0 [x, x, x, x, x, x, x, x, x]\n".to_owned();
     for level in 1..12 {
-        bomb += &format!("- &l{level} [{}]\n", format!("*l{}, ", level - 1).repeat(9));
+        bomb += &format!("  - &l{level} [{}]\n", format!("*l{}, ", level - 1).repeat(9));
     }
     assert!(error(&bomb).contains("aliases"), "{}", error(&bomb));
     let anything = document::read::<serde::de::IgnoredAny>(bomb.as_bytes());

@@ -12,9 +12,9 @@ use laneyard_client::{Error, Method, Reply, Request};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use crate::args::{Amount, Amounts, Apply, Changing, Compose, How, Resize};
+use crate::args::{Amount, Amounts, Apply, Changing, Compose, How, LeaseEnd, Queueing, Resize};
 use crate::compositions::{dry_run, summary};
-use crate::output::{confirm, decode, note};
+use crate::output::{confirm, decode, note, time};
 use crate::{Context, memory, progress};
 
 impl Amounts {
@@ -26,6 +26,12 @@ impl Amounts {
 impl Changing {
     fn allowing<'a>(&self, request: Request<'a>) -> Request<'a> {
         request.flag("allow_restart", self.allow_restart)
+    }
+}
+
+impl Queueing {
+    fn allowing<'a>(&self, request: Request<'a>) -> Request<'a> {
+        request.flag("queue", self.queue).query("queue_for", self.queue_for)
     }
 }
 
@@ -72,8 +78,21 @@ pub(crate) async fn compose(cx: &Context, request: Compose) -> Result<()> {
         "storage": request.amounts.storage,
         "lease": request.lease,
     });
-    let put = put(cx, request.name.as_str()).query("resize", [false]).json(&spec);
-    change(cx, request.changing.allowing(put), &request.changing.how).await.map_err(without_line)
+    let put = request
+        .queueing
+        .allowing(put(cx, request.name.as_str()))
+        .query("resize", [false])
+        .json(&spec);
+    let done = change(cx, request.changing.allowing(put), &request.changing.how).await;
+    done.map_err(without_line).map_err(|mut error| {
+        if let Some(Error::Refused(problem)) = error.downcast_mut()
+            && problem.code.is(Code::InsufficientCapacity)
+            && !cx.out.is_json
+        {
+            problem.detail += ". With --queue it would wait its turn";
+        }
+        error
+    })
 }
 
 /// The line is of a request that we wrote, which the user has never seen.
@@ -88,7 +107,7 @@ pub(crate) fn without_line(mut error: anyhow::Error) -> anyhow::Error {
 
 pub(crate) async fn apply(
     cx: &Context,
-    Apply { file, allow_erase, changing }: Apply,
+    Apply { file, allow_erase, queueing, changing }: Apply,
 ) -> Result<()> {
     #[derive(Deserialize)]
     struct Named {
@@ -119,7 +138,7 @@ pub(crate) async fn apply(
         });
     };
     let put = changing.allowing(put(cx, name.as_str())).flag("allow_erase", allow_erase);
-    change(cx, put.document(bytes), &changing.how).await.map_err(in_file)
+    change(cx, queueing.allowing(put).document(bytes), &changing.how).await.map_err(in_file)
 }
 
 pub(crate) async fn resize(
@@ -250,8 +269,11 @@ fn conclude(cx: &Context, json: &Value) -> Result<()> {
     let composition: Composition = decode(json)?;
     let name = composition.name;
     if let Some(problem) = composition.last_error {
-        let rolled_back = Error::Refused(Box::new(problem));
-        return Err(rolled_back).context(format!("the change to {name} was rolled back"));
+        let what = match problem.code.is(Code::CompositionFailed) {
+            true => format!("the change to {name} was rolled back"),
+            false => format!("{name} has failed"),
+        };
+        return Err(Error::Refused(Box::new(problem))).context(what);
     }
     cx.out.show(json, |it| summary(&it))?;
     if !composition.state.is(CompositionState::Ready) {
@@ -271,6 +293,16 @@ pub(crate) async fn wait(
         None => cx.out.say(format!("{name} is decomposed.")),
     }
     Ok(())
+}
+
+pub(crate) async fn renew(cx: &Context, name: &CompositionName, end: LeaseEnd) -> Result<()> {
+    let expires_at = end.0.map(|it| jiff::Timestamp::now().checked_add(it.0)).transpose();
+    let body = json!({"expires_at": expires_at.context("that is too far ahead")?});
+    let post = cx.client.request(Method::POST, &["compositions", name.as_str(), "renew"]);
+    cx.out.show(&post.json(&body).send().await?.json, |it: Composition| match it.expires_at {
+        Some(end) => format!("The lease of {name} now ends at {}.", time(end)),
+        None => format!("{name} has no lease, and lasts until it is decomposed."),
+    })
 }
 
 /// To `force` it, says whether the user has agreed already.

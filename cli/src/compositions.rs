@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use laneyard_api::rest::{Claim, Composition, Milestone, Phase};
-use laneyard_api::{HostName, Kind, count_of, list};
+use laneyard_api::rest::{Claim, Composition, Milestone, Phase, Queued};
+use laneyard_api::{HostName, Kind, Spec, count_of, list};
 use serde::Deserialize;
 
 use crate::args::{CompositionFilter, Compositions};
@@ -23,7 +23,17 @@ pub(crate) async fn compositions(
     }
     let request =
         cx.client.get(&["compositions"]).query("state", filter.state).query("host", filter.host);
-    let header = ["NAME", "STATE", "HOSTS", "DEVICES", "MOUNTS", "CREATED", "LAST ERROR"];
+    let header = [
+        "NAME",
+        "STATE",
+        "HOSTS",
+        "DEVICES",
+        "MOUNTS",
+        "CREATED",
+        "LEASE ENDS",
+        "QUEUE",
+        "LAST ERROR",
+    ];
     cx.out.list(
         request.query("label", filter.label).all().await?,
         "No compositions.",
@@ -37,10 +47,30 @@ pub(crate) async fn compositions(
                 devices,
                 list(it.mounts.iter().map(|it| &it.mount).collect::<BTreeSet<_>>()),
                 time(it.created_at),
+                maybe(it.expires_at.map(time)),
+                maybe(it.queue.as_ref().map(place)),
                 maybe(it.last_error),
             ]
         },
     )
+}
+
+pub(crate) async fn queue(cx: &Context) -> Result<()> {
+    let items = cx.client.get(&["queue"]).send().await?.json["items"].take();
+    let row = |it: Composition| {
+        let [place, why, end] = it.queue.map_or_else(Default::default, |it| {
+            [it.position.to_string(), it.waiting_for.to_string(), time(it.expires_at)]
+        });
+        let asks = serde_json::from_value::<Spec>(it.spec).ok();
+        [place, it.tenant.to_string(), it.name.to_string(), maybe(asks), end, why]
+    };
+    let header = ["PLACE", "TENANT", "NAME", "ASKS FOR", "UNTIL", "WAITING FOR"];
+    cx.out.list(serde_json::from_value(items)?, "Nothing is queued.", header, row)
+}
+
+/// "number 2: node-1 needs...".
+pub(crate) fn place(it: &Queued) -> String {
+    format!("number {}: {}", it.position, it.waiting_for)
 }
 
 fn claims(composition: &Composition) -> String {
@@ -85,6 +115,10 @@ fn host_names(hosts: &[HostName]) -> String {
 
 pub(crate) fn summary(composition: &Composition) -> String {
     let Composition { name, state, hosts, .. } = composition;
+    if let Some(it) = &composition.queue {
+        return format!("{name} is queued until {}, as {}.", time(it.expires_at), place(it));
+    }
+    let lease = maybe(composition.expires_at.map(|it| format!(" Its lease ends at {}.", time(it))));
     let is_going = |claim: &&Claim| claim.leaving && claim.moving_to.is_none();
     let (going, staying): (Vec<_>, Vec<_>) = composition.claims.iter().partition(is_going);
     let [going, staying] = [going, staying].map(memory::holdings);
@@ -103,7 +137,7 @@ pub(crate) fn summary(composition: &Composition) -> String {
         memory::of_composition(composition),
         paths::mounts(composition),
         paths::predictions(composition, false),
-        format!("{name} is {state}: {holds}.{doubt}"),
+        format!("{name} is {state}: {holds}.{doubt}{lease}"),
     ])
 }
 
@@ -132,7 +166,10 @@ pub(crate) fn dry_run(composition: Composition) -> String {
             change,
         ]
     });
-    let plan = table(["DEVICE", "MODEL", "CHUNKS", "HOST", "SWITCH", "CHANGE"], rows);
+    let plan = match &composition.queue {
+        Some(it) => format!("It would be queued, as {}.", place(it)),
+        None => table(["DEVICE", "MODEL", "CHUNKS", "HOST", "SWITCH", "CHANGE"], rows),
+    };
     let loss = match &composition.erases[..] {
         [] => String::new(),
         all => {
@@ -187,6 +224,9 @@ fn in_full(it: Composition) -> String {
         ("Tenant", it.tenant.to_string()),
         ("State", it.state.to_string()),
         ("Last error", maybe(it.last_error.as_ref())),
+        ("Queue", maybe(it.queue.as_ref().map(place))),
+        ("Gives up", maybe(it.queue.as_ref().map(|it| time(it.expires_at)))),
+        ("Lease ends", maybe(it.expires_at.map(time))),
         ("Hosts", list(&it.hosts)),
         (
             "Each host",

@@ -3,20 +3,27 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use jiff::Timestamp;
+use laneyard_api::Period;
 use laneyard_api::rest::{Event, Page};
-use laneyard_client::Error;
+use laneyard_client::Request;
 use serde_json::Value;
 
 use crate::Context;
 use crate::args::History;
-use crate::output::{clean, decode, note, print, table, time};
+use crate::output::{clean, csv, decode, note, print, table, time};
 
 pub(crate) async fn history(cx: &Context, about: History) -> Result<()> {
     let request = |route| {
         let request = cx.client.get(&[route]).query("composition", about.composition.as_ref());
         request.query("device", about.device.as_ref()).query("host", about.host.as_ref())
     };
-    let page = || request("history").query("search", about.search.as_ref());
+
+    let page =
+        || request("history").query("search", about.search.as_ref()).query("since", about.since);
+    if let Some(format) = &about.export {
+        return export(page, format == "csv").await;
+    }
     let mut json = page().query("limit", [about.limit]).send().await?.json;
     // A search of a long history comes back in short pages.
     loop {
@@ -56,13 +63,53 @@ pub(crate) async fn history(cx: &Context, about: History) -> Result<()> {
                     seen = tell(&event)?;
                 }
             }
-            Err(error @ Error::Unreachable { .. }) if !is_cut_off => {
+            Err(error) if error.is_passing() && !is_cut_off => {
                 is_cut_off = true;
                 note(format!("{error}; trying again"));
             }
-            Err(Error::Unreachable { .. }) => {}
+            Err(error) if error.is_passing() => {}
             Err(error) => return Err(error.into()),
         }
         tokio::time::sleep(Duration::from_secs(1)).await;
+    }
+}
+
+pub(crate) fn moment(text: &str) -> Result<Timestamp, &'static str> {
+    let ago = text
+        .parse()
+        .map(|Period(it)| Timestamp::now().saturating_sub(it).unwrap_or(Timestamp::MIN));
+    let day = || format!("{text}T00:00Z").parse();
+    ago.or_else(|_| day())
+        .or_else(|_| text.parse())
+        .map_err(|_| "give a period such as 7d, or a date")
+}
+
+/// A page at a time, since there may be millions.
+async fn export<'a>(page: impl Fn() -> Request<'a>, as_csv: bool) -> Result<()> {
+    const COLUMNS: [&str; 10] = [
+        "sequence",
+        "time",
+        "actor",
+        "type",
+        "tenant",
+        "composition",
+        "device",
+        "host",
+        "fabric",
+        "message",
+    ];
+    as_csv.then(|| print(COLUMNS.join(",")));
+    let mut cursor = None;
+    loop {
+        let Page::<Value> { items, next } = page().query("cursor", cursor).read().await?;
+        for event in items {
+            let cell = |key| match &event[key] {
+                Value::Number(number) => number.to_string(),
+                other => other.as_str().unwrap_or_default().to_owned(),
+            };
+            print(if as_csv { csv(&COLUMNS.map(cell)) } else { event.to_string() });
+        }
+        let Some(next) = next else { return Ok(()) };
+        cursor = Some(next);
     }
 }

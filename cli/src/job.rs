@@ -27,6 +27,19 @@ fn choose_host(it: &Composition, named: Option<HostName>) -> Result<HostName> {
     }
 }
 
+pub(crate) const VARIABLES: [&str; 10] = [
+    "LANEYARD_COMPOSITION",
+    "CUDA_VISIBLE_DEVICES",
+    "CUFILE_ENV_PATH_JSON",
+    "LANEYARD_MOUNTS",
+    "LANEYARD_DRIVES",
+    "LANEYARD_NUMA_NODES",
+    "LANEYARD_DAX",
+    "LANEYARD_REGIONS",
+    "LANEYARD_GPUS",
+    "LANEYARD_NICS",
+];
+
 pub(crate) fn variables(it: &Composition, host: &HostName) -> Vec<(&'static str, String)> {
     let is_usable =
         |claim: &&Claim| claim.host == *host && !claim.leaving && claim.phase.is(Phase::Ready);
@@ -62,6 +75,7 @@ pub(crate) fn variables(it: &Composition, host: &HostName) -> Vec<(&'static str,
         ("LANEYARD_GPUS", addresses(Kind::Gpu)),
         ("LANEYARD_NICS", addresses(Kind::Nic)),
     ];
+    debug_assert!(all.iter().map(|it| it.0).eq(VARIABLES));
     all.into_iter().filter(|(_, value)| !value.is_empty()).collect()
 }
 
@@ -79,13 +93,13 @@ pub(crate) async fn env(
     host: Option<HostName>,
 ) -> Result<()> {
     let it = compose::get(cx, name).await?;
-    let host = choose_host(&it, host)?;
     let is_going = it.state.is(CompositionState::Decomposing);
     ensure!(
         it.ready_revision.is_some() && !is_going,
         "{name} is {}, so there is nothing to use",
         it.state
     );
+    let host = choose_host(&it, host)?;
     if !it.state.is(CompositionState::Ready) {
         note(format!("{name} is {}; `laneyard compositions show {name}` says why.", it.state));
     }

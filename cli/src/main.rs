@@ -4,6 +4,7 @@ mod access;
 mod args;
 mod compose;
 mod compositions;
+mod director;
 mod doctor;
 mod gate;
 mod history;
@@ -18,9 +19,11 @@ mod progress;
 mod regions;
 mod rehearse;
 mod services;
+mod site;
 mod slurm;
 mod status;
 mod telemetry;
+mod tenants;
 mod upkeep;
 mod volumes;
 
@@ -65,7 +68,7 @@ async fn run(Args { command, connection, .. }: Args, out: Output) -> Result<()> 
         }
         Command::Zero { file, bytes } => Ok(laneyard_host_agent::zero(&file, bytes)?),
         Command::Demo(demo) => services::demo(demo, out).await,
-        Command::Director(director) => services::director(director, out).await,
+        Command::Director(director) => director::director(director, out).await,
         Command::FabricAgent { action: None, file } => services::fabric_agent(file).await,
         Command::FabricAgent { action: Some(args::FabricAgent::Probe(flags)), file } => {
             let config = file.config.unwrap_or_else(|| services::usual_path("fabric-agent"));
@@ -81,6 +84,9 @@ async fn run(Args { command, connection, .. }: Args, out: Output) -> Result<()> 
             output::print(String::from_utf8_lossy(&script).trim_end());
             Ok(())
         }
+        Command::Manual { folder } => (std::fs::create_dir_all(&folder))
+            .and_then(|()| clap_mangen::generate_to(Args::command(), &folder))
+            .map_err(|error| anyhow::anyhow!("cannot write to {}: {error}", folder.display())),
         Command::Client(command) if has_stray_filter(&command) => {
             let why = "filters such as --kind and --label are only for listing";
             Args::command().error(clap::error::ErrorKind::ArgumentConflict, why).exit()
@@ -115,6 +121,13 @@ async fn ask(command: ClientCommand, cx: &Context) -> Result<()> {
         ClientCommand::Decompose { name, host, force, yes, changing } => {
             compose::decompose(cx, &name, host, force.then_some(yes), &changing).await
         }
+        ClientCommand::Renew { name, period } => compose::renew(cx, &name, period).await,
+        ClientCommand::Usage(flags) => tenants::usage(cx, flags).await,
+        ClientCommand::Queue => compositions::queue(cx).await,
+        ClientCommand::Whoami => login::whoami(cx).await,
+        ClientCommand::Directors => site::directors(cx).await,
+        ClientCommand::Backup { file } => site::backup(cx, &file).await,
+        ClientCommand::Support { file } => site::support(cx, &file).await,
         ClientCommand::Wait { name, timeout } => compose::wait(cx, &name, timeout).await,
         ClientCommand::Env { name, host } => job::env(cx, &name, host).await,
         ClientCommand::Verify { name, waiting } => job::verify(cx, &name, waiting).await,
@@ -145,6 +158,7 @@ async fn ask(command: ClientCommand, cx: &Context) -> Result<()> {
             Hosts::Show { name } => inventory::host(cx, &name).await,
             Hosts::Check { name } => inventory::check_host(cx, &name).await,
             Hosts::Enrol(it) => access::enrol(cx, AgentKind::Host, it).await,
+            Hosts::Revoke { name } => access::revoke(cx, AgentKind::Host, &name).await,
             Hosts::Set { name, cleaning, agentless } => {
                 upkeep::set_host(cx, &name, cleaning, agentless).await
             }
@@ -157,6 +171,7 @@ async fn ask(command: ClientCommand, cx: &Context) -> Result<()> {
             Fabrics::List => inventory::fabrics(cx).await,
             Fabrics::Show { name } => inventory::fabric(cx, &name).await,
             Fabrics::Enrol(it) => access::enrol(cx, AgentKind::Fabric, it).await,
+            Fabrics::Revoke { name } => access::revoke(cx, AgentKind::Fabric, &name).await,
             Fabrics::Adopt { name, dry_run, erase_drives, yes } => {
                 upkeep::adopt(cx, &name, dry_run, erase_drives.then_some(yes)).await
             }
@@ -164,7 +179,7 @@ async fn ask(command: ClientCommand, cx: &Context) -> Result<()> {
                 upkeep::maintain_chassis(cx, &name, &chassis, how).await
             }
         },
-        ClientCommand::Tenants { action } => access::tenants(cx, action).await,
+        ClientCommand::Tenants { action } => tenants::tenants(cx, action).await,
         ClientCommand::Tokens { action } => access::tokens(cx, action).await,
         ClientCommand::History(request) => history::history(cx, request).await,
         ClientCommand::Status => status::status(cx).await,

@@ -142,6 +142,25 @@ pub(crate) fn time(time: jiff::Timestamp) -> String {
     time.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S").to_string()
 }
 
+/// How long it has been since then, as "3h 20m".
+pub(crate) fn ago(time: jiff::Timestamp) -> String {
+    let seconds = jiff::Timestamp::now().duration_since(time).as_secs().max(0).cast_unsigned();
+    let rounded = if seconds < 60 { seconds } else { seconds / 60 * 60 };
+    laneyard_api::Period(std::time::Duration::from_secs(rounded)).to_string()
+}
+
+/// One line. A cell that a spreadsheet would take for a formula gets an apostrophe before it.
+pub(crate) fn csv(cells: &[String]) -> String {
+    let cell = |text: &String| {
+        let guard = if text.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };
+        match format!("{guard}{}", clean(text)) {
+            text if text.contains([',', '"', '\n']) => format!("\"{}\"", text.replace('"', "\"\"")),
+            text => text,
+        }
+    };
+    cells.iter().map(cell).collect::<Vec<_>>().join(",")
+}
+
 /// "4 GPUs, 2 NVMe drives".
 pub(crate) fn tally(kinds: impl IntoIterator<Item = laneyard_api::Kind>) -> String {
     let mut counts = std::collections::BTreeMap::new();

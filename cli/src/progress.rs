@@ -92,7 +92,7 @@ async fn watch(
         match cx.client.get(&["compositions", name.as_str()]).wait(REFRESH).send().await {
             Ok(reply) => (json, heard) = (reply.json, Instant::now()),
             Err(Error::Refused(problem)) if problem.code.is(Code::NotFound) => return Ok(None),
-            Err(Error::Unreachable { .. }) if heard.elapsed() < OUTAGE => {
+            Err(error) if error.is_passing() && heard.elapsed() < OUTAGE => {
                 tokio::time::sleep(REFRESH).await
             }
             Err(error) => return Err(error.into()),
@@ -150,6 +150,17 @@ impl View {
     }
 
     fn update(&mut self, composition: &Composition) {
+        if let Some(it) = &composition.queue {
+            let line =
+                format!("{} is queued, as {}", composition.name, crate::compositions::place(it));
+            match &self.live {
+                Some(bar) => bar.set_prefix(crate::output::clean(&line)),
+                None if !self.is_quiet && self.holding.as_ref() != Some(&line) => note(&line),
+                None => {}
+            }
+            self.holding = Some(line);
+            return;
+        }
         let (Composition { name, state, .. }, parts) = (composition, parts(composition));
         let is_ready = |part: &&Part| part.phase.is(Phase::Ready);
         self.holding = parts

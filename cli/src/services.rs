@@ -1,4 +1,4 @@
-//! Commands that run until they are stopped: the director, the agents and the demo.
+//! Commands that run until they are stopped: the agents and the demo, and what all services share.
 
 use std::fs::{self, File};
 use std::io::IsTerminal;
@@ -6,10 +6,9 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result};
-use laneyard_agent::default_state_dir;
 use laneyard_api::rest::{Device, Host};
 use laneyard_api::{count_of, document};
-use laneyard_director::{Config, Director, listen};
+use laneyard_director::listen;
 use laneyard_simulator::{Demo, Options};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use serde::de::DeserializeOwned;
@@ -21,7 +20,6 @@ use crate::args::{self, ConfigFile};
 use crate::login;
 use crate::output::{Output, print, tally};
 
-const DIRECTOR_PORT: u16 = 7443;
 const DEMO_PORT: u16 = 7480;
 
 pub(crate) fn read<T: DeserializeOwned>(path: &Path) -> Result<T> {
@@ -36,10 +34,13 @@ pub(crate) fn usual_path(service: &str) -> PathBuf {
 /// Sets the process up for a service. The future ends when that is told to stop.
 fn prepare(log_level: &str) -> Result<impl Future<Output = ()>> {
     let filter = EnvFilter::try_from_env("LANEYARD_LOG").unwrap_or_else(|_| log_level.into());
-    (tracing_subscriber::fmt().with_env_filter(filter).with_target(false))
-        .with_writer(std::io::stderr)
-        .with_ansi(std::io::stderr().is_terminal())
-        .init();
+    let log = tracing_subscriber::fmt().with_env_filter(filter).with_target(false);
+    let log = log.with_writer(std::io::stderr).log_internal_errors(false);
+    match std::env::var("LANEYARD_LOG_FORMAT").as_deref() {
+        Ok("json") => log.json().flatten_event(true).with_span_list(false).init(),
+        Ok("text" | "") | Err(_) => log.with_ansi(std::io::stderr().is_terminal()).init(),
+        Ok(other) => anyhow::bail!("LANEYARD_LOG_FORMAT is `{other}`, but must be text or json"),
+    }
     // Every agent holds a connection, and the usual soft limit is 1,024 files.
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
     let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
@@ -76,74 +77,6 @@ pub(crate) async fn host_agent(ConfigFile { config }: ConfigFile) -> Result<()> 
     let config: laneyard_host_agent::Config =
         read(&config.unwrap_or_else(|| usual_path("host-agent")))?;
     serve("info", async { match config.run().await? {} }).await
-}
-
-pub(crate) async fn director(flags: args::Director, out: Output) -> Result<()> {
-    let path =
-        flags.file.config.or_else(|| Some(usual_path("director")).filter(|path| path.exists()));
-    // A file with nothing but comments in it is a configuration too.
-    let config: Config =
-        path.as_deref().map(read::<Option<Config>>).transpose()?.flatten().unwrap_or_default();
-    let address =
-        flags.listen.or(config.listen).unwrap_or((Ipv4Addr::LOCALHOST, DIRECTOR_PORT).into());
-    let data_dir =
-        flags.data_dir.or(config.data_dir).unwrap_or_else(|| default_state_dir("director"));
-    serve("info", async {
-        let (listener, address) = listen(address).await?;
-        let mut director = Director::open(&data_dir).await?;
-        let names = [&config.names[..], &[address.ip().to_string()]].concat();
-        director.serve_tls(listener, &names, config.tls.as_ref())?;
-        let is_due = flags.new_admin_token || !director.has_tokens();
-        let token = if is_due { Some(director.create_admin_token().await?) } else { None };
-
-        let url = format!("https://{}", public_name(address, &config.names));
-        let ca = config.tls.is_none().then(|| director.authority().to_string());
-        if out.is_json {
-            print(json!({"url": url, "ca": ca, "token": token}));
-        } else {
-            print(director_greeting(&url, address, &data_dir, ca, token));
-        }
-        Err(director.failure().await.into())
-    })
-    .await
-}
-
-fn public_name(address: SocketAddr, names: &[String]) -> String {
-    let hostname = || nix::unistd::gethostname().ok()?.into_string().ok();
-    match names.first().cloned().or_else(|| hostname().filter(|_| address.ip().is_unspecified())) {
-        Some(name) => format!("{name}:{}", address.port()),
-        None => address.to_string(),
-    }
-}
-
-fn director_greeting(
-    url: &str,
-    address: SocketAddr,
-    data_dir: &Path,
-    ca: Option<String>,
-    token: Option<String>,
-) -> String {
-    let mut text = format!("The director is at {url}, with its data in {}.\n", data_dir.display());
-    if address.ip().is_loopback() {
-        text += &format!(
-            "Only this machine can reach it; `--listen 0.0.0.0:{}` opens it to others.\n",
-            address.port()
-        );
-    }
-    let ca = ca.map(|ca| format!(" \\\n    --ca {ca}")).unwrap_or_default();
-    text += &match token {
-        Some(token) => format!(
-            "\nSign in with this admin token, which is shown only now:\n  laneyard login {url}{ca} \\\n    --token {token}\n"
-        ),
-        None => format!(
-            "\nSign in (if every admin token is lost, start with --new-admin-token):\n  laneyard login {url}{ca}\n"
-        ),
-    };
-    text + &format!(
-        "\nThen enrol the agents. Each of the first two commands prints one's configuration:\n  \
-         laneyard fabrics enrol NAME\n  laneyard hosts enrol NAME\n  laneyard fabrics adopt NAME\n\n\
-         The console is at {url}/, and the API is described at {url}/docs/"
-    )
 }
 
 pub(crate) async fn demo(flags: args::Demo, out: Output) -> Result<()> {

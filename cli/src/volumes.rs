@@ -14,8 +14,17 @@ use crate::{Context, paths, progress, upkeep};
 pub(crate) async fn volumes(cx: &Context, action: Option<Volumes>) -> Result<()> {
     match action.unwrap_or(Volumes::List) {
         Volumes::List => {
-            let header =
-                ["NAME", "STATE", "SIZE", "FORMAT", "DRIVES", "COMPOSITION", "MOUNT", "REASON"];
+            let header = [
+                "NAME",
+                "STATE",
+                "SIZE",
+                "FORMAT",
+                "DRIVES",
+                "COMPOSITION",
+                "MOUNT",
+                "DELETED AT",
+                "REASON",
+            ];
             let all = cx.client.get(&["volumes"]).all().await?;
             cx.out.list(all, "No volumes.", header, |it: Volume| {
                 [
@@ -26,6 +35,7 @@ pub(crate) async fn volumes(cx: &Context, action: Option<Volumes>) -> Result<()>
                     list(&it.drives),
                     maybe(it.composition.as_ref()),
                     place(&it),
+                    maybe(it.expires_at.map(time)),
                     maybe(it.reason),
                 ]
             })
@@ -72,6 +82,15 @@ fn in_full(it: Volume) -> String {
         ("Name", it.name.to_string()),
         ("State", it.state.to_string()),
         ("Reason", maybe(it.reason.as_ref())),
+        (
+            "Deleted at",
+            maybe(it.expires_at.map(|end| match (&it.contents.filesystem, it.drives.first()) {
+                (None, Some(drive)) => {
+                    format!("{}; until then `compose --device {drive}` has it back", time(end))
+                }
+                _ => format!("{}, unless it is composed first", time(end)),
+            })),
+        ),
         ("Size", size(&it.contents)),
         ("Format", format(&it.contents)),
         (

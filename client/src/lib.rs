@@ -1,9 +1,11 @@
 //! The REST client. Replies stay JSON, so that a caller can pass on fields that it does not know.
 
+mod directors;
 mod events;
 pub mod tls;
 
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use laneyard_api::rest::Page;
 use laneyard_api::{Code, Period, Problem, TenantName, limits};
@@ -13,10 +15,17 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 pub use url::Url;
 
+use self::directors::Directors;
+pub use self::directors::{is_guarded, parse_urls};
 pub use self::events::Events;
 use self::tls::Trust;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// With several directors, one that is slow to connect is soon passed over.
+const HASTY_CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// How long a request goes round them while none leads.
+const FAILOVER: Duration = Duration::from_secs(10);
+const FAILOVER_PAUSE: Duration = Duration::from_millis(50);
 /// How long the director may take beyond any wait that it was asked for.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -37,6 +46,11 @@ impl Error {
         matches!(self, Self::Refused(problem) if problem.code.is(code))
     }
 
+    /// Whether it was refused for what others, or the tenant itself, hold just now.
+    pub fn is_not_now(&self) -> bool {
+        self.is(Code::InsufficientCapacity) || self.is(Code::QuotaExceeded)
+    }
+
     /// Whether the same request may well be answered in a moment.
     pub fn is_passing(&self) -> bool {
         matches!(self, Self::Unreachable { .. })
@@ -48,9 +62,15 @@ impl Error {
 #[derive(Clone)]
 pub struct Client {
     http: reqwest::Client,
-    url: Url,
+    directors: Arc<Directors>,
     token: String,
     tenant: Option<TenantName>,
+}
+
+struct Failure {
+    error: Error,
+    /// Whether it is certain that nothing came of the request.
+    was_not_taken: bool,
 }
 
 /// A call being put together.
@@ -69,32 +89,17 @@ pub struct Reply {
 }
 
 impl Client {
-    pub fn new(url: Url, token: &str, trust: &Trust) -> Result<Self, Error> {
-        let is_local = match url.host() {
-            Some(url::Host::Domain(name)) => name == "localhost",
-            Some(url::Host::Ipv4(address)) => address.is_loopback(),
-            Some(url::Host::Ipv6(address)) => address.is_loopback(),
-            None => false,
-        };
-        let trust = match url.scheme() {
-            "https" => trust,
-            // A machine without a certificate store can still use the demo.
-            "http" if is_local => &Trust::Authorities(Vec::new()),
-            _ => {
-                let why = "must start with https://, or with http:// on loopback";
-                return Err(Error::Settings(format!("the director's URL, {url}, {why}")));
-            }
-        };
+    /// Of several directors, it follows whichever leads.
+    pub fn new(urls: &[Url], token: &str, trust: &Trust) -> Result<Self, Error> {
+        let directors = Arc::new(Directors::new(urls)?);
         let token = token.trim().to_owned();
         if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
             return Err(Error::Settings("the token is empty or has stray characters in it".into()));
         }
-        let mut http = trust.http_client().connect_timeout(CONNECT_TIMEOUT);
-        if is_local {
-            http = http.no_proxy();
-        }
+        let patience = if urls.len() > 1 { HASTY_CONNECT_TIMEOUT } else { CONNECT_TIMEOUT };
+        let http = http_for(&directors.current(), trust).connect_timeout(patience);
         let http = http.build().map_err(|error| Error::Settings(root_cause(&error)))?;
-        Ok(Self { http, url, token, tenant: None })
+        Ok(Self { http, directors, token, tenant: None })
     }
 
     /// Acts in a tenant other than the token's.
@@ -103,13 +108,14 @@ impl Client {
         Self { tenant, ..self }
     }
 
-    pub fn url(&self) -> &Url {
-        &self.url
+    /// That of the director that answered last.
+    pub fn url(&self) -> Url {
+        self.directors.current()
     }
 
     /// `path` is the segments after `/api/v1`, each taken as plain text.
     pub fn request(&self, method: Method, path: &[&str]) -> Request<'_> {
-        let mut url = self.url.clone();
+        let mut url = self.url();
         if let Ok(mut segments) = url.path_segments_mut() {
             segments.pop_if_empty().extend(["api", "v1"]).extend(path);
         }
@@ -122,13 +128,61 @@ impl Client {
         self.request(Method::GET, path)
     }
 
+    async fn attempt(
+        &self,
+        request: &reqwest::Request,
+        director: &Url,
+    ) -> Result<Response, Failure> {
+        let failure = |error, was_not_taken| Failure { error, was_not_taken };
+        let copy = request.try_clone().ok_or_else(|| Error::Settings("a bad request".into()));
+        let mut request = copy.map_err(|error| failure(error, true))?;
+        let url = request.url_mut();
+        // Both have a host, so none of this can fail.
+        let _ = (
+            url.set_scheme(director.scheme()),
+            url.set_host(director.host_str()),
+            url.set_port(director.port()),
+        );
+        let response = tokio::select! {
+            response = self.http.execute(request) => response,
+            () = self.freezing_of(director), if self.directors.count() > 1 => {
+                return Err(failure(self.silent(), false));
+            }
+        };
+        let response = response.map_err(|it| failure(self.unreachable(&it), it.is_connect()))?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        Err(match response.json::<Box<Problem>>().await {
+            Ok(problem) => {
+                let is_a_standby = problem.leader.is_some();
+                failure(Error::Refused(problem), is_a_standby)
+            }
+            Err(_) => failure(self.unexpected(format!("status {status}")), false),
+        })
+    }
+
+    /// A reply may rightly take an hour, so only another question shows that a director has frozen.
+    async fn freezing_of(&self, director: &Url) {
+        let mut url = director.clone();
+        url.set_path("/healthz");
+        loop {
+            tokio::time::sleep(HASTY_CONNECT_TIMEOUT).await;
+            let asked = self.http.get(url.clone()).timeout(HASTY_CONNECT_TIMEOUT).send().await;
+            if asked.is_err_and(|error| error.is_timeout()) {
+                return;
+            }
+        }
+    }
+
     /// For a caller that will wait no longer.
     pub fn silent(&self) -> Error {
         Error::Unreachable { url: self.name(), cause: "it did not answer in time".into() }
     }
 
     fn name(&self) -> String {
-        self.url.as_str().trim_end_matches('/').to_owned()
+        self.url().as_str().trim_end_matches('/').to_owned()
     }
 
     fn unreachable(&self, error: &reqwest::Error) -> Error {
@@ -172,6 +226,11 @@ impl<'a> Request<'a> {
         self
     }
 
+    pub fn if_absent(mut self) -> Self {
+        self.builder = self.builder.header("if-none-match", "*");
+        self
+    }
+
     pub fn json(mut self, body: &Value) -> Self {
         self.builder = self.builder.json(body);
         self
@@ -185,15 +244,47 @@ impl<'a> Request<'a> {
 
     async fn respond(self) -> Result<Response, Error> {
         let Self { client, builder } = self;
-        let response = builder.send().await.map_err(|error| client.unreachable(&error))?;
-        let status = response.status();
-        if status.is_success() {
-            return Ok(response);
+        let request = builder.build().map_err(|error| Error::Settings(root_cause(&error)))?;
+        let (began, mut tries, mut leaders_word) = (Instant::now(), 0, None);
+        loop {
+            let director = client.url();
+            let Failure { error, was_not_taken } = match client.attempt(&request, &director).await {
+                Ok(response) => return Ok(response),
+                Err(failure)
+                    if !failure.error.is_passing() || failure.error.is(Code::Overloaded) =>
+                {
+                    return Err(failure.error);
+                }
+                Err(failure) => failure,
+            };
+            let leader = if let Error::Refused(it) = &error { it.leader.as_deref() } else { None };
+            client.directors.pass_over(&director, leader);
+            // All else can be repeated without harm, but a second token would be refused.
+            let can_repeat = was_not_taken || request.method() != Method::POST;
+            tries += 1;
+            let count = client.directors.count();
+            let is_leaders = matches!(&error, Error::Refused(it) if it.leader.is_none());
+            if count == 1 || !can_repeat || tries >= count && began.elapsed() > FAILOVER {
+                return Err(leaders_word.filter(|_| can_repeat && !is_leaders).unwrap_or(error));
+            }
+            // Why the leader refuses says more than that another does not lead.
+            leaders_word = is_leaders.then_some(error).or(leaders_word);
+            if tries % count == 0 {
+                tokio::time::sleep(FAILOVER_PAUSE).await;
+            }
         }
-        Err(match response.json().await {
-            Ok(problem) => Error::Refused(problem),
-            Err(_) => client.unexpected(format!("status {status}")),
-        })
+    }
+
+    /// Writes the reply's body as it comes.
+    pub async fn save(mut self, file: &mut impl std::io::Write) -> Result<(), Error> {
+        self.builder = self.builder.timeout(limits::WAIT);
+        let client = self.client;
+        let mut response = self.respond().await?;
+        while let Some(chunk) = response.chunk().await.map_err(|it| client.unreachable(&it))? {
+            file.write_all(&chunk)
+                .map_err(|it| Error::Settings(format!("cannot save it: {it}")))?;
+        }
+        Ok(())
     }
 
     pub async fn send(self) -> Result<Reply, Error> {
@@ -209,9 +300,13 @@ impl<'a> Request<'a> {
 
     /// Every item of a list, however many pages it has.
     pub async fn all(self) -> Result<Vec<Value>, Error> {
+        self.pages(usize::MAX).await
+    }
+
+    pub async fn pages(self, most: usize) -> Result<Vec<Value>, Error> {
         let Self { client, builder } = self.query("limit", [limits::PAGE_ITEMS]);
         let (mut items, mut cursor) = (Vec::new(), None);
-        loop {
+        for _ in 0..most {
             let builder = builder.try_clone().ok_or_else(|| Error::Settings("a bad URL".into()))?;
             let json = Request { client, builder }.query("cursor", cursor).send().await?.json;
             let page: Page<Value> =
@@ -219,9 +314,10 @@ impl<'a> Request<'a> {
             items.extend(page.items);
             cursor = page.next;
             if cursor.is_none() {
-                return Ok(items);
+                break;
             }
         }
+        Ok(items)
     }
 
     /// The reply, for a caller that passes none of it on.
@@ -241,6 +337,13 @@ impl<'a> Request<'a> {
         let client = self.client;
         Ok(Events::new(client, self.respond().await?))
     }
+}
+
+/// What suits one address: no proxy on loopback, and no certificate store without TLS.
+pub fn http_for(url: &Url, trust: &Trust) -> reqwest::ClientBuilder {
+    let none = Trust::Authorities(Vec::new());
+    let http = if url.scheme() == "https" { trust } else { &none }.http_client();
+    if directors::is_local(url) { http.no_proxy() } else { http }
 }
 
 /// The innermost cause, which is the one that says what to fix.

@@ -1,8 +1,9 @@
 //! The director's own certificate authority, and the TLS settings made from it.
 
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
-use laneyard_api::agent::{AgentId, DIRECTOR_TLS_NAME};
+use laneyard_api::agent::{AgentId, CertificateReply, DIRECTOR_TLS_NAME};
 use laneyard_api::{Code, Fingerprint, Problem};
 use rcgen::{
     BasicConstraints, CertificateParams, CertificateSigningRequestParams, DistinguishedName,
@@ -27,7 +28,7 @@ pub(crate) struct Authority {
 }
 
 pub(crate) struct Issued {
-    pub(crate) certificate_pem: String,
+    pub(crate) reply: CertificateReply,
     pub(crate) certificate: Fingerprint,
     pub(crate) key: Fingerprint,
 }
@@ -81,13 +82,21 @@ impl Authority {
     }
 
     /// Takes only the key from the request, so an agent cannot ask to be someone else.
-    pub(crate) fn issue(&self, agent: &AgentId, csr_pem: &str) -> Result<Issued, Problem> {
+    pub(crate) fn issue(
+        &self,
+        agent: &AgentId,
+        csr_pem: &str,
+        life: Duration,
+    ) -> Result<Issued, Problem> {
         let invalid = |why| Code::InvalidRequest.because(format!("the request is unusable: {why}"));
         let key = CertificateSigningRequestParams::from_pem(csr_pem).map_err(invalid)?.public_key;
-        let params = params(&agent.to_string(), Some(ExtendedKeyUsagePurpose::ClientAuth));
+        let mut params = params(&agent.to_string(), Some(ExtendedKeyUsagePurpose::ClientAuth));
+        params.not_after = (SystemTime::now() + life).into();
+        // Early, so that a host can be off for most of a certificate's life.
+        let renew_at = jiff::Timestamp::now() + life / 4;
         let certificate = params.signed_by(&key, &self.issuer).map_err(invalid)?;
         Ok(Issued {
-            certificate_pem: certificate.pem(),
+            reply: CertificateReply { certificate_pem: certificate.pem(), renew_at },
             certificate: Fingerprint::of(certificate.der()),
             key: Fingerprint::of(key.der_bytes()),
         })
@@ -128,7 +137,11 @@ impl Authority {
         let agents =
             builder.clone().with_client_cert_verifier(verifier).with_single_cert(chain, key);
         let users = builder.with_no_client_auth().with_single_cert(site_chain, site_key);
-        Ok(ServerConfigs { agents: agents.map_err(tls)?.into(), users: users.map_err(tls)?.into() })
+        let mut agents = agents.map_err(tls)?;
+        // A resumed session would not notice that its certificate has since expired.
+        (agents.session_storage, agents.send_tls13_tickets) =
+            (Arc::new(rustls::server::NoServerSessionStorage {}), 0);
+        Ok(ServerConfigs { agents: agents.into(), users: users.map_err(tls)?.into() })
     }
 }
 

@@ -5,33 +5,39 @@
 //! has been acknowledged is on disk.
 
 mod authority;
+mod chores;
 mod config;
 mod http;
+mod offline;
+mod seat;
 mod secret;
 mod serve;
+mod stats;
 mod store;
+mod webhooks;
 mod writer;
 
-use std::fs::{DirBuilder, File, TryLockError};
 use std::net::SocketAddr;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::time::Duration;
 
 use laneyard_api::rest::Role;
 use laneyard_api::{Fingerprint, Problem, TenantName};
+use laneyard_client::tls::Trust;
+use laneyard_core::records::Token;
 use laneyard_core::{Action, Input, view};
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
-use self::authority::Authority;
 pub use self::config::{Config, SiteCertificate};
 pub use self::http::{Rehearsal, openapi};
-use self::store::{Store, StoreError};
-use self::writer::Writer;
+pub use self::offline::{move_to_postgres, restore};
+pub use self::seat::Seat;
+use self::store::StoreError;
 
-const DATABASE: &str = "laneyard.db";
+/// For a webhook's receiver or an OpenID provider to answer in.
+const OUTSIDE_PATIENCE: Duration = Duration::from_secs(15);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -43,8 +49,10 @@ pub enum Error {
     Listen { address: SocketAddr, cause: String },
     #[error("cannot set up TLS: {0}")]
     Tls(String),
-    #[error(transparent)]
-    Store(#[from] StoreError),
+    #[error("{0}")]
+    Setup(String),
+    #[error("{0}")]
+    Store(StoreError),
     #[error("the database breaks the director's rules, so it will not act on it: {0}")]
     Inconsistent(String),
     #[error(transparent)]
@@ -53,46 +61,33 @@ pub enum Error {
     Task(#[from] tokio::task::JoinError),
 }
 
+impl From<StoreError> for Error {
+    fn from(error: StoreError) -> Self {
+        Self::Store(error)
+    }
+}
+
 impl Error {
     fn file(path: &Path, cause: impl ToString) -> Self {
         Self::File { path: path.to_owned(), cause: cause.to_string() }
     }
+
+    pub fn is_deposed(&self) -> bool {
+        matches!(self, Self::Store(StoreError::Deposed))
+    }
 }
 
-/// Dropping it stops it.
+/// One that leads. Dropping it stops it.
 pub struct Director {
     app: http::App,
     tasks: JoinSet<Result<(), Error>>,
-    _lock: File,
 }
 
 impl Director {
-    /// Takes over the database in `data_dir`, making both if need be.
-    pub async fn open(data_dir: &Path) -> Result<Self, Error> {
-        let created = DirBuilder::new().recursive(true).mode(0o700).create(data_dir);
-        let lock = created.and_then(|()| File::open(data_dir));
-        let lock = lock.map_err(|error| Error::file(data_dir, error))?;
-        lock.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => Error::Locked(data_dir.to_owned()),
-            TryLockError::Error(error) => Error::file(data_dir, error),
-        })?;
-
-        let mut store = Store::open(&data_dir.join(DATABASE)).await?;
-        let authority = Authority::from_pem(store.authority(Authority::generate()?).await?)?;
-        let public = data_dir.join("ca.pem");
-        std::fs::write(&public, authority.certificate_pem())
-            .map_err(|e| Error::file(&public, e))?;
-
-        let history = store.history();
-        let (writer, handle) = Writer::start(store).await?;
-        let mut tasks = JoinSet::new();
-        tasks.spawn(writer.run());
-        Ok(Self { app: http::App::new(handle, history, Arc::new(authority)), tasks, _lock: lock })
-    }
-
-    /// The fingerprint that clients pin.
-    pub fn authority(&self) -> Fingerprint {
-        self.app.authority.fingerprint()
+    /// Takes over the SQLite database in `data_dir`, making both if need be.
+    pub async fn open(data_dir: &Path, url: String) -> Result<Self, Error> {
+        let seat = Seat::open(data_dir, Config::lasting(), url).await?;
+        seat.lead_now().await?.ok_or_else(|| Error::Locked(data_dir.to_owned()))
     }
 
     pub fn has_tokens(&self) -> bool {
@@ -113,20 +108,15 @@ impl Director {
             .expect("there are more numbers than tokens");
         let token = secret::token();
         let action =
-            Action::CreateToken { tenant, name, role: Role::Admin, hash: Fingerprint::of(&token) };
+            Action::CreateToken(Token::new(tenant, name, Role::Admin, Fingerprint::of(&token)));
         let input = Input::Request { actor: "director".to_owned(), action };
         self.app.writer.submit(input).await.map_err(Box::new)?;
         Ok(token)
     }
 
-    /// Serves users and agents. `names` go into the director's own certificate.
-    pub fn serve_tls(
-        &mut self,
-        listener: TcpListener,
-        names: &[String],
-        site: Option<&SiteCertificate>,
-    ) -> Result<(), Error> {
-        let tls = self.app.authority.server_configs(names, site)?;
+    /// Serves users and agents.
+    pub fn serve_tls(&mut self, listener: TcpListener) -> Result<(), Error> {
+        let tls = self.app.seat.tls()?;
         self.tasks.spawn(serve::accept(listener, Some(tls), http::tls_router(self.app.clone())));
         Ok(())
     }
@@ -144,26 +134,13 @@ impl Director {
     /// Stops as abruptly as dropping it does, but returns only once its folder is free.
     pub async fn stop(mut self) {
         self.tasks.shutdown().await;
-        self.app.history.close().await;
+        self.app.seat.database.close().await;
+        self.app.seat.folder.release();
     }
 
     /// Copies the database as it stands, over any earlier copy.
     pub async fn back_up(&self, path: &Path) -> Result<(), Error> {
-        // It holds the authority's key. SQLite fills an empty file, and keeps its mode.
-        let _ = std::fs::remove_file(path);
-        let file = File::options().create_new(true).write(true).mode(0o600).open(path);
-        drop(file.map_err(|error| Error::file(path, error))?);
-        Ok(self.app.history.copy_all(path).await?)
-    }
-
-    /// Replaces the database of a director that has stopped.
-    pub fn put_back(data_dir: &Path, backup: &Path) -> Result<(), Error> {
-        for suffix in ["-wal", "-shm", ""] {
-            let _ = std::fs::remove_file(data_dir.join(format!("{DATABASE}{suffix}")));
-        }
-        std::fs::copy(backup, data_dir.join(DATABASE))
-            .map(drop)
-            .map_err(|error| Error::file(backup, error))
+        Ok(self.app.seat.database.back_up(path).await?)
     }
 
     /// Resolves only if the director can go on no longer.
@@ -182,4 +159,12 @@ pub async fn listen(address: SocketAddr) -> Result<(TcpListener, SocketAddr), Er
     let bound = TcpListener::bind(address).await.and_then(|it| Ok((it.local_addr()?, it)));
     let (actual, listener) = bound.map_err(|e| Error::Listen { address, cause: e.to_string() })?;
     Ok((listener, actual))
+}
+
+/// For a service that the configuration names.
+fn outside_client(url: &url::Url, ca: Option<&str>) -> Result<reqwest::Client, Error> {
+    let trust = ca.map_or(Ok(Trust::System), Trust::from_setting);
+    let trust = trust.map_err(|it| Error::Tls(it.to_string()))?;
+    let built = laneyard_client::http_for(url, &trust).timeout(OUTSIDE_PATIENCE).build();
+    built.map_err(|it| Error::Tls(laneyard_client::root_cause(&it)))
 }

@@ -25,7 +25,18 @@ const PATIENCE: Duration = Duration::from_secs(60);
 
 /// The certificate that the other end has proved to be its own.
 #[derive(Clone, Copy)]
-pub(crate) struct Peer(pub(crate) Option<Fingerprint>);
+pub(crate) struct Peer {
+    pub(crate) certificate: Fingerprint,
+    pub(crate) key: Fingerprint,
+}
+
+impl Peer {
+    fn of(der: &[u8]) -> Option<Self> {
+        let (_, parsed) = x509_parser::parse_x509_certificate(der).ok()?;
+        let key = Fingerprint::of(&parsed.public_key().subject_public_key.data);
+        Some(Self { certificate: Fingerprint::of(der), key })
+    }
+}
 
 pub(crate) async fn accept(
     listener: TcpListener,
@@ -50,10 +61,10 @@ pub(crate) async fn accept(
 
 async fn open(stream: TcpStream, tls: Option<ServerConfigs>, router: Router) -> io::Result<()> {
     stream.set_nodelay(true)?;
-    let Some(tls) = tls else { return converse(stream, Peer(None), router).await };
+    let Some(tls) = tls else { return converse(stream, None, router).await };
     let stream = timeout(PATIENCE, handshake(stream, tls)).await??;
     let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
-    let peer = Peer(certificate.map(Fingerprint::of));
+    let peer = certificate.and_then(|it| Peer::of(it));
     converse(stream, peer, router).await
 }
 
@@ -76,7 +87,7 @@ async fn handshake(mut stream: TcpStream, tls: ServerConfigs) -> io::Result<TlsS
 
 async fn converse(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    peer: Peer,
+    peer: Option<Peer>,
     router: Router,
 ) -> io::Result<()> {
     // Wrapped from outside, so that the routes are not built anew for each connection.

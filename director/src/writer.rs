@@ -2,6 +2,7 @@
 //! and commits once. The core puts that commit before any reply, refusal, snapshot or order.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -12,15 +13,17 @@ use laneyard_core::{
     Batch, Effect, Input, Model, SessionId, check_bookkeeping, check_lending, step,
 };
 use tokio::sync::mpsc::error::TrySendError;
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio::time::{Instant, interval, timeout_at};
 
+use crate::stats::Stats;
 use crate::store::{Store, StoreError};
 use crate::{Error, secret};
 
 const QUEUE: usize = 4096;
 const BATCH: usize = 256;
 const TICK: Duration = Duration::from_secs(1);
+const RETRY: Duration = Duration::from_millis(500);
 
 /// Holds only the newest state for an agent. Dropping it ends the session.
 pub(crate) type Outbox = watch::Sender<Option<DirectorMessage>>;
@@ -36,7 +39,9 @@ struct Job {
 pub(crate) struct Handle {
     queue: mpsc::Sender<Job>,
     snapshots: watch::Receiver<Model>,
-    can_write: watch::Receiver<bool>,
+    /// Why nothing can be written just now.
+    trouble: watch::Receiver<Option<String>>,
+    stats: Stats,
 }
 
 pub(crate) struct Writer {
@@ -44,12 +49,11 @@ pub(crate) struct Writer {
     model: Model,
     queue: mpsc::Receiver<Job>,
     snapshots: watch::Sender<Model>,
-    can_write: watch::Sender<bool>,
+    trouble: watch::Sender<Option<String>>,
+    stats: Stats,
+    /// Says that the lead may have been lost.
+    doubt: Arc<Notify>,
     outboxes: BTreeMap<AgentId, (SessionId, Outbox)>,
-}
-
-fn unavailable() -> Problem {
-    Code::Unavailable.because("the director cannot write to its database; repeat the request later")
 }
 
 impl Handle {
@@ -58,7 +62,18 @@ impl Handle {
     }
 
     pub(crate) fn can_write(&self) -> Result<(), Problem> {
-        if *self.can_write.borrow() { Ok(()) } else { Err(unavailable()) }
+        if self.trouble.borrow().is_none() { Ok(()) } else { Err(self.unavailable()) }
+    }
+
+    fn unavailable(&self) -> Problem {
+        let why = self.trouble.borrow().clone().unwrap_or_else(|| "it is stopping".into());
+        Code::Unavailable.because(format!(
+            "the director cannot store changes, as {why}; repeat the request later"
+        ))
+    }
+
+    pub(crate) fn stats(&self) -> &Stats {
+        &self.stats
     }
 
     /// The first snapshot that satisfies `done`, or the latest at the deadline.
@@ -77,12 +92,13 @@ impl Handle {
 
     /// Returns the model as this input left it, once that is stored. A full queue is a refusal.
     pub(crate) async fn submit(&self, input: Input) -> Result<Model, Problem> {
+        self.can_write()?;
         let (reply, result) = oneshot::channel();
         if let Err(TrySendError::Full(_)) = self.queue.try_send(Job { input, outbox: None, reply })
         {
             return Err(Code::Overloaded.because(format!("{QUEUE} changes are waiting already")));
         }
-        result.await.unwrap_or_else(|_| Err(unavailable()))
+        result.await.unwrap_or_else(|_| Err(self.unavailable()))
     }
 
     /// For agents, which wait for room: their reports are what empties the queue of work.
@@ -92,22 +108,27 @@ impl Handle {
         outbox: Option<Outbox>,
     ) -> Result<Model, Problem> {
         let (reply, result) = oneshot::channel();
-        self.queue.send(Job { input, outbox, reply }).await.map_err(|_| unavailable())?;
-        result.await.unwrap_or_else(|_| Err(unavailable()))
+        self.queue.send(Job { input, outbox, reply }).await.map_err(|_| self.unavailable())?;
+        result.await.unwrap_or_else(|_| Err(self.unavailable()))
     }
 }
 
 impl Writer {
-    pub(crate) async fn start(mut store: Store) -> Result<(Self, Handle), Error> {
+    pub(crate) async fn start(
+        mut store: Store,
+        doubt: Arc<Notify>,
+    ) -> Result<(Self, Handle), Error> {
         let model = take_over(&mut store).await?;
         let (sender, queue) = mpsc::channel(QUEUE);
-        let (snapshots, can_write) = (watch::Sender::new(model.clone()), watch::Sender::new(true));
+        let (snapshots, trouble) = (watch::Sender::new(model.clone()), watch::Sender::new(None));
+        let (stats, outboxes) = (Stats::default(), BTreeMap::new());
         let handle = Handle {
             queue: sender,
             snapshots: snapshots.subscribe(),
-            can_write: can_write.subscribe(),
+            trouble: trouble.subscribe(),
+            stats: stats.clone(),
         };
-        Ok((Self { store, model, queue, snapshots, can_write, outboxes: BTreeMap::new() }, handle))
+        Ok((Self { store, model, queue, snapshots, trouble, stats, doubt, outboxes }, handle))
     }
 
     pub(crate) async fn run(mut self) -> Result<(), Error> {
@@ -119,6 +140,7 @@ impl Writer {
                 _ = ticks.tick() => {
                     jobs.push(Job { input: Input::Tick, outbox: None, reply: oneshot::channel().0 });
                 }
+                () = self.doubt.notified() => self.recover(StoreError::OutOfReach).await?,
             }
             if let Err(error) = self.commit(jobs).await {
                 self.recover(error).await?;
@@ -139,8 +161,13 @@ impl Writer {
         for effect in batch.finish() {
             match effect {
                 Effect::Store { model, changes, events } => {
-                    self.store.commit((&self.model, &model), &changes, &events).await?;
-                    events.iter().for_each(log);
+                    let stored = self.store.commit((&self.model, &model), &changes, &events).await;
+                    stored
+                        .inspect_err(|it| drop(self.trouble.send_replace(Some(it.in_brief()))))?;
+                    for event in &events {
+                        self.stats.follow(event);
+                        log(event);
+                    }
                 }
                 Effect::Publish(model) => {
                     self.snapshots.send_replace(model.clone());
@@ -164,13 +191,15 @@ impl Writer {
 
     /// The commit may or may not have happened, so the model is read again as after a crash.
     async fn recover(&mut self, error: StoreError) -> Result<(), Error> {
-        self.can_write.send_replace(false);
+        self.trouble.send_replace(Some(error.in_brief()));
         self.outboxes.clear();
         let mut error = Error::Store(error);
-        let mut ticks = interval(TICK);
+        let (mut ticks, mut said) = (interval(RETRY), String::new());
         self.model = loop {
             match error {
                 Error::Store(StoreError::Deposed) | Error::Inconsistent(_) => return Err(error),
+                // The log may be on the disk that is full.
+                _ if std::mem::replace(&mut said, error.to_string()) == said => {}
                 _ => tracing::error!("{error}"),
             }
             ticks.tick().await;
@@ -181,7 +210,8 @@ impl Writer {
             }
         };
         self.snapshots.send_replace(self.model.clone());
-        self.can_write.send_replace(true);
+        self.trouble.send_replace(None);
+        tracing::info!("the database takes changes again");
         Ok(())
     }
 }
@@ -196,14 +226,14 @@ fn answer((reply, result): (oneshot::Sender<Result<Model, Problem>>, Result<Mode
 
 fn log(event: &Event) {
     if event.kind.starts_with("claim.") || event.kind == "device.found" {
-        tracing::debug!(actor = event.actor, "{}", event.message);
+        tracing::debug!(actor = event.actor, event = event.kind, "{}", event.message);
     } else {
-        tracing::info!(actor = event.actor, "{}", event.message);
+        tracing::info!(actor = event.actor, event = event.kind, "{}", event.message);
     }
 }
 
 async fn take_over(store: &mut Store) -> Result<Model, Error> {
-    let loaded = store.take_over().await?;
+    let loaded = store.load().await?;
     if let violations @ [_, ..] = &check_lending(&loaded)[..] {
         return Err(Error::Inconsistent(violations.join("; ")));
     }
@@ -226,11 +256,14 @@ mod tests {
     async fn rule_1_what_could_not_be_stored_is_never_seen_and_the_writer_recovers() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("db");
-        let (writer, handle) = Writer::start(Store::open(&path).await.unwrap()).await.unwrap();
+        let database = crate::store::Database::sqlite(&path).unwrap();
+        database.upgrade(folder.path()).await.unwrap();
+        let store = Store::take(&database, "").await.unwrap();
+        let (writer, handle) = Writer::start(store, Arc::default()).await.unwrap();
         tokio::spawn(writer.run());
         let create = |name: &str| {
             let (name, only_if) = (name.parse().unwrap(), Default::default());
-            let action = Action::CreateTenant { name, only_if };
+            let action = Action::PutTenant { name, only_if, settings: None };
             handle.submit(Input::Request { actor: "test".into(), action })
         };
 
@@ -245,8 +278,9 @@ mod tests {
         let model = loop {
             match create("kept").await {
                 Ok(model) => break model,
-                Err(problem) => assert!(problem.code.is(Code::Unavailable)),
+                Err(problem) => assert!(problem.detail.contains("the disk is full"), "{problem}"),
             }
+            tokio::task::yield_now().await;
         };
         assert!(model.tenant(&lost).is_err() && handle.can_write().is_ok());
     }

@@ -4,6 +4,7 @@ Usage: LANEYARD_URL=... LANEYARD_TOKEN=... python job.py NAME HOST GPUS COMMAND.
 """
 
 import os
+import signal
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -53,8 +54,12 @@ def release(client: AuthenticatedClient, it: Composition) -> None:
 def main(name: str, host: str, gpus: str, *command: str) -> int:
     url, token = os.environ["LANEYARD_URL"], os.environ["LANEYARD_TOKEN"]
     spec = Spec(hosts=[host], devices=[DeviceRequest(kind=Kind.GPU, count=int(gpus))])
-    with AuthenticatedClient(f"{url}/api/v1", token) as client:
-        composition = compose(client, name, spec)
+    with AuthenticatedClient(f"{url.rstrip('/')}/api/v1", token) as client:
+        try:
+            composition = compose(client, name, spec)
+        except KeyboardInterrupt:
+            delete_composition.sync(name, client=client)
+            raise
         try:
             uuids = ",".join(str(claim.uuid) for claim in composition.claims)
             return subprocess.call(command, env=os.environ | {"CUDA_VISIBLE_DEVICES": uuids})
@@ -63,4 +68,5 @@ def main(name: str, host: str, gpus: str, *command: str) -> int:
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     sys.exit(main(*sys.argv[1:]))

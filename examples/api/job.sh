@@ -10,7 +10,7 @@ shift 3
 call() {
     echo "Authorization: Bearer $LANEYARD_TOKEN" |
         curl --silent --show-error --retry 10 --retry-all-errors --header @- \
-            --request "$1" "$LANEYARD_URL/api/v1/compositions/$name?$2" ${3:+--data "$3"}
+            --request "$1" "${LANEYARD_URL%/}/api/v1/compositions/$name?$2" ${3:+--data "$3"}
 }
 
 # The reply is empty once it has gone.
@@ -22,6 +22,8 @@ release() {
 
 spec=$(jq --null-input --arg host "$host" --arg gpus "$gpus" \
     '{hosts: [$host], devices: [{kind: "gpu", count: $gpus}]}')
+trap release EXIT
+trap 'exit 1' INT TERM
 while :; do
     reply=$(call PUT 'wait=30s&resize=false' "$spec")
     case $(printf %s "$reply" | jq --raw-output '.code // .state') in
@@ -32,12 +34,12 @@ while :; do
         sleep 1
         ;;
     *)
+        # The name may be someone else's.
+        [ "$(printf %s "$reply" | jq --raw-output .code)" = composition_failed ] || trap - EXIT
         printf %s "$reply" | jq --raw-output '.detail // .state' >&2
         exit 1
         ;;
     esac
 done
 
-trap release EXIT
-trap 'exit 1' INT TERM
 CUDA_VISIBLE_DEVICES=$(printf %s "$reply" | jq --raw-output '[.claims[].uuid] | join(",")') "$@"

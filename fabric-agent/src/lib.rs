@@ -124,6 +124,7 @@ pub async fn run(settings: &Settings, driver: Arc<impl Driver>) -> Result<Infall
         }
         agent.link.publish(Status {
             survey: None,
+            vitals: None,
             last,
             description: machine.inventory().cloned().map(AgentMessage::Inventory),
             report: machine.report().map(AgentMessage::FabricReport),

@@ -4,13 +4,14 @@ mod config;
 mod files;
 mod linux;
 mod probe;
+mod vitals;
 
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use laneyard_agent::{Agent, Error, Settings, Status, default_state_dir};
-use laneyard_api::agent::{AgentId, AgentMessage, DirectorMessage, EntryId, HostEntry};
+use laneyard_api::agent::{AgentId, AgentMessage, DirectorMessage, EntryId, HostEntry, Vitals};
 use laneyard_api::{Address, HostFacts, MountPoint};
 use laneyard_core::agent::host::{Action, Input, Ledger, Machine};
 pub use laneyard_core::agent::host::{Sight, Signal, Step, StepResult, Survey};
@@ -21,12 +22,15 @@ pub use self::files::LiveFiles;
 use self::linux::Linux;
 pub use self::linux::{fake, gate, zero};
 pub use self::probe::{Gpu, probe, verify};
+pub use self::vitals::Patient;
 
 /// How long a device may take to come up, unless the configuration says otherwise.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
 /// An entry has one call at a time. A call may hang for good, but must not hold up another entry's.
 pub trait Backend: Send + Sync + 'static {
+    const VITALS_EVERY: Duration;
+
     /// Quick, for it is asked after every survey, which is when it may change.
     fn facts(&self) -> HostFacts;
 
@@ -51,6 +55,9 @@ pub trait Backend: Send + Sync + 'static {
         devices: Vec<Address>,
         mounts: Vec<MountPoint>,
     ) -> impl Future<Output = Survey> + Send;
+
+    /// If this hangs, there are no more readings, and nothing else is held up.
+    fn vitals(&self, of: Vec<(EntryId, Patient)>) -> impl Future<Output = Vitals> + Send;
 }
 
 impl Config {
@@ -64,9 +71,9 @@ impl Config {
 }
 
 /// Returns only if the agent cannot enrol or cannot keep its ledger.
-pub async fn run(
+pub async fn run<B: Backend>(
     settings: &Settings,
-    backend: impl Backend,
+    backend: B,
     patience: Duration,
 ) -> Result<Infallible, Error> {
     // Services that it has stopped must be started again, whoever its director is.
@@ -76,6 +83,11 @@ pub async fn run(
     let ledger = ledger.unwrap_or_default();
     let stamp = |ledger: &Ledger| ledger.desired.as_ref().map(|desired| desired.stamp);
     let (mut last, mut facts) = (stamp(&ledger), AgentMessage::HostFacts(backend.facts()));
+    let entries_of =
+        |ledger: &Ledger| ledger.desired.clone().map(|it| it.entries).unwrap_or_default();
+    let (mut entries, mut vitals, mut reading) = (entries_of(&ledger), None, JoinSet::new());
+    let mut rounds = tokio::time::interval(B::VITALS_EVERY);
+    rounds.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     let (mut machine, backend, mut tasks) =
         (Machine::new(ledger, patience), Arc::new(backend), JoinSet::new());
     loop {
@@ -83,7 +95,7 @@ pub async fn run(
             match action {
                 Action::Save(ledger) => {
                     agent.save(&ledger).await?;
-                    last = stamp(&ledger);
+                    (last, entries) = (stamp(&ledger), entries_of(&ledger));
                 }
                 Action::Forget(entry) => backend.forget(&entry),
                 action => drop(tasks.spawn(carry_out(Arc::clone(&backend), action))),
@@ -91,7 +103,13 @@ pub async fn run(
         }
         let report = Some(AgentMessage::HostReport(machine.report()));
         let survey = machine.survey().cloned().map(AgentMessage::HostSurvey);
-        agent.link.publish(Status { last, description: Some(facts.clone()), survey, report });
+        agent.link.publish(Status {
+            last,
+            description: Some(facts.clone()),
+            survey,
+            report,
+            vitals: vitals.clone(),
+        });
 
         let alarm = agent.alarm(machine.next_wake());
         tokio::select! {
@@ -113,6 +131,11 @@ pub async fn run(
                     machine.handle(input, agent.now());
                 }
             }
+            _ = rounds.tick(), if reading.is_empty() && !entries.is_empty() => {
+                let (backend, patients) = (Arc::clone(&backend), vitals::patients(&entries, &machine.report()));
+                reading.spawn(async move { backend.vitals(patients).await });
+            }
+            Some(read) = reading.join_next() => vitals = Some(AgentMessage::HostVitals(read?.into())),
             () = alarm => {}
         }
     }

@@ -49,7 +49,9 @@ struct Sides {
 async fn run(Args { part, config }: Args) -> Result<()> {
     let settings = Settings::read(&config).with_context(|| config.display().to_string())?;
     let director = settings.client()?;
-    let cluster = kube::Client::try_default().await.context("cannot find the cluster")?;
+    let cluster = kube::Client::try_default().await.context(
+        "cannot find the cluster, from within a pod or by the file that KUBECONFIG names",
+    )?;
     let sides = Sides { settings, director, cluster };
     let work = async {
         match part {

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use laneyard_api::document::{self, given};
 use laneyard_api::rest::Device;
 use laneyard_api::{
@@ -18,7 +18,7 @@ use serde::Deserialize;
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Settings {
-    director: laneyard_client::Url,
+    director: String,
     ca: Option<String>,
     token: String,
     tenant: Option<TenantName>,
@@ -65,13 +65,30 @@ impl Settings {
 
     pub(crate) fn client(&self) -> Result<Client> {
         let trust = self.ca.as_deref().map_or(Ok(Trust::System), Trust::from_setting)?;
-        Ok(Client::new(self.director.clone(), &self.token, &trust)?.in_tenant(self.tenant.clone()))
+        Ok(Client::new(&laneyard_client::parse_urls(&self.director)?, &self.token, &trust)?
+            .in_tenant(self.tenant.clone()))
     }
 
     /// Memory is lent by size, and a slice has only whole devices.
     pub(crate) fn shares(&self, device: &Device) -> bool {
         device.kind != Kind::Memory
             && self.share.as_ref().is_none_or(|parts| parts.iter().any(|it| it.includes(device)))
+    }
+
+    /// Finds what is probably misspelt. It may also be yet to come, so this stops nothing.
+    pub(crate) fn check_against<'a>(
+        &self,
+        devices: impl Iterator<Item = &'a Device> + Clone,
+        is_host: impl Fn(&HostName) -> bool,
+    ) -> Result<()> {
+        for (part, number) in self.share.iter().flatten().zip(1..) {
+            let is_of_use = devices.clone().any(|it| self.shares(it) && part.includes(it));
+            ensure!(is_of_use, "entry {number} of `share` matches no device that can be offered");
+        }
+        for host in self.nodes.iter().flat_map(BTreeMap::values) {
+            ensure!(is_host(host), "`nodes` is as {{NODE: HOST}}, but no host is named {host}");
+        }
+        Ok(())
     }
 
     pub(crate) fn host_of(&self, node: &str) -> Option<HostName> {

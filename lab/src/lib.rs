@@ -2,6 +2,7 @@
 //!
 //! Anything that goes wrong panics, and a site that is dropped in a panic prints its logs.
 
+mod postgres;
 mod shell;
 
 use std::ffi::OsString;
@@ -14,6 +15,8 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 use tempfile::TempDir;
+
+pub use self::postgres::Postgres;
 
 const PATIENCE: Duration = Duration::from_secs(120);
 
@@ -37,6 +40,14 @@ pub fn own_address() -> Ipv4Addr {
 
 /// Dropping it is `kill -9`.
 pub struct Process(pub Child);
+
+impl Process {
+    pub fn signal(&self, name: &str) {
+        let kill =
+            Command::new("/bin/sh").args(["-c", &format!("kill -{name} {}", self.0.id())]).status();
+        assert!(kill.unwrap().success());
+    }
+}
 
 impl Drop for Process {
     fn drop(&mut self) {
@@ -156,12 +167,19 @@ impl Site {
             None => format!("{}:0", own_address()),
         };
         let (director, greeting) =
-            self.serve("director", &format!("director --data-dir director --listen {address}"));
+            self.serve("director", &self.director_line("director", &address));
         if self.login.set(greeting).is_ok() {
             let [url, ca, token] = ["url", "ca", "token"].map(|key| self.login(key));
             self.ok(&format!("login {url} --ca {ca} --token {token}"));
         }
         director
+    }
+
+    /// With `director.yaml`, if there is one.
+    pub fn director_line(&self, folder: &str, address: &str) -> String {
+        let config =
+            if self.path("director.yaml").exists() { "--config director.yaml" } else { "" };
+        format!("director --data-dir {folder} --listen {address} {config}")
     }
 
     pub fn login(&self, key: &str) -> &str {

@@ -27,6 +27,10 @@ impl From<Uuid> for EntryId {
 }
 
 impl EntryId {
+    pub fn device(&self) -> Option<DeviceId> {
+        self.0.parse().ok().filter(|it: &DeviceId| it.kind != crate::Kind::Memory)
+    }
+
     pub fn of_memory(id: Uuid) -> Self {
         Self(format!("memory-{id}"))
     }

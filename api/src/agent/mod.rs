@@ -8,6 +8,7 @@ mod host;
 mod memory;
 mod mount;
 mod power;
+mod vitals;
 
 use std::fmt;
 use std::str::FromStr;
@@ -28,10 +29,12 @@ pub use self::memory::{
 };
 pub use self::mount::{Cufile, Format, Measured, MountItem, Mounted, Trial};
 pub use self::power::{PowerEntry, PowerOutcome, PowerWant};
+pub use self::vitals::{Vital, Vitals};
 use crate::machine::Machine;
 use crate::{FabricName, Fingerprint, Generation, HostFacts, HostName, Invalid, Inventory, TermId};
 
-pub const PROTOCOL_VERSION: u32 = 5;
+/// A director also serves agents of the version before, which is why it is upgraded first.
+pub const PROTOCOL_VERSION: u32 = 6;
 pub const HEARTBEAT: Duration = Duration::from_secs(5);
 /// A peer that is silent for this long is gone.
 pub const SILENCE: Duration = Duration::from_secs(30);
@@ -135,7 +138,8 @@ impl FromStr for EnrolmentToken {
 
 serde_as_text!(EnrolmentToken);
 
-/// Posted to `/agent/{kind}/{name}/enrol` with the token's secret as the bearer.
+/// Posted to `/agent/{kind}/{name}/enrol` with the token's secret as the bearer, or to `renew`
+/// beside that with the agent's certificate.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CertificateRequest {
     pub csr_pem: String,
@@ -144,6 +148,7 @@ pub struct CertificateRequest {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CertificateReply {
     pub certificate_pem: String,
+    pub renew_at: jiff::Timestamp,
 }
 
 /// Where in which director's history a desired state was made.
@@ -175,6 +180,7 @@ pub enum AgentMessage {
     /// What paths are judged by. It goes before the report that rests on it.
     HostSurvey(Arc<Machine>),
     HostReport(HostReport),
+    HostVitals(Arc<Vitals>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

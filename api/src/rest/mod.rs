@@ -1,9 +1,11 @@
 //! What the REST API sends and takes. Doc comments here become the OpenAPI descriptions.
 
+mod access;
 mod memory;
 mod search;
 mod storage;
 mod summary;
+mod usage;
 mod views;
 
 use std::collections::BTreeMap;
@@ -12,6 +14,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+pub use self::access::{
+    Director, Enrolment, EnrolmentRequest, Limit, Right, Role, Session, Tenant, TenantSettings,
+    Token, TokenRequest,
+};
 pub use self::memory::{
     Memory, MemoryDevice, Piece, PieceState, Region, RegionAttachment, RegionPiece, RegionState,
 };
@@ -20,15 +26,15 @@ pub use self::storage::{Contents, Mount, Path, PathKind, Verified, Volume, Volum
 pub use self::summary::{
     Concern, FabricSummary, MemoryStock, Noun, Stock, Summary, Tally, Trouble,
 };
+pub use self::usage::{IdleDevice, Queued, Renewal, Usage, UsageReport};
 pub use self::views::{DeviceViews, HostView, OwnedClaim, PortBinding, PortState, SwitchView};
-use crate::agent::AgentKind;
 use crate::document::distinct;
 use crate::limits::DEVICES_PER_HOST;
 use crate::{
     Adapter, ByteSize, Capabilities, ChassisName, Code, CompositionId, CompositionName, DeviceId,
     DeviceRef, FabricName, Finding, HostMemory, HostName, HotplugPort, Kind, Labels, Link, Open,
-    PciId, Period, Port, Power, Problem, Reason, RegionName, Spec, Switch, SwitchName, Telemetry,
-    TenantName, TokenName, VolumeName,
+    PciId, Port, Power, Problem, Reason, RegionName, Spec, Switch, SwitchName, Telemetry,
+    TenantName, VolumeName,
 };
 
 /// Part of a list, in a stable order.
@@ -75,6 +81,8 @@ pub struct Device {
     /// Its owner. A user sees only their own tenant's.
     pub tenant: Option<TenantName>,
     pub composition: Option<CompositionName>,
+    /// The tenant that it is set aside for. A user sees only their own.
+    pub reserved_for: Option<TenantName>,
     /// The volume that it is a drive of, whether that is composed or idle.
     pub volume: Option<VolumeName>,
     pub pci_id: PciId,
@@ -124,6 +132,8 @@ pub struct Host {
     pub name: HostName,
     pub agent: AgentStatus,
     pub labels: Labels,
+    /// Why the request's tenant cannot use it: it is another's, or serves another now.
+    pub closed: Option<String>,
     pub adapters: Vec<HostAdapter>,
     /// The devices that it claims.
     pub devices: Vec<DeviceId>,
@@ -290,9 +300,11 @@ pub struct Composition {
     #[schema(value_type = String, format = DateTime)]
     pub created_at: Timestamp,
     pub created_by: String,
-    /// Null: this version has no leases.
+    /// When its lease ends. Null if it has none, or has yet to be ready.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub expires_at: Option<Timestamp>,
+    /// Null unless it is `queued`.
+    pub queue: Option<Queued>,
     pub claims: Vec<Claim>,
     /// The drives that it is giving up, and the devices of such dax memory. They will be erased.
     pub erases: Vec<DeviceId>,
@@ -379,73 +391,6 @@ pub struct Claim {
 pub struct DeviceList {
     #[serde(deserialize_with = "distinct::<_, _, { DEVICES_PER_HOST as usize }>")]
     pub ids: Vec<DeviceRef>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-pub struct Tenant {
-    pub name: TenantName,
-    #[schema(value_type = String, format = DateTime)]
-    pub created_at: Timestamp,
-}
-
-keywords! {
-    /// More may be added.
-    Role, "role" {
-        /// Reads the inventory and composes in the token's tenant.
-        User = "user",
-        /// Does everything, in any tenant.
-        Admin = "admin",
-    }
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-pub struct Token {
-    pub name: TokenName,
-    pub tenant: TenantName,
-    #[schema(value_type = Role)]
-    pub role: Open<Role>,
-    #[schema(value_type = String, format = DateTime)]
-    pub created_at: Timestamp,
-    /// The secret. It is given once, on creation.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub token: Option<String>,
-}
-
-/// A browser's sign-in.
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-pub struct Session {
-    /// To be sent as `X-CSRF-Token` with the cookie. It is given once.
-    pub csrf_token: String,
-    #[schema(value_type = String, format = DateTime)]
-    pub expires_at: Timestamp,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct TokenRequest {
-    pub name: TokenName,
-    /// `user` by default.
-    pub role: Option<Role>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct EnrolmentRequest {
-    pub kind: AgentKind,
-    /// The host or fabric that the agent may speak for.
-    pub name: String,
-    /// 24 hours by default, 30 days at most.
-    pub valid_for: Option<Period>,
-}
-
-/// Lets one agent get its certificate, once.
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-pub struct Enrolment {
-    pub kind: AgentKind,
-    pub name: String,
-    pub token: String,
-    #[schema(value_type = String, format = DateTime)]
-    pub expires_at: Timestamp,
 }
 
 /// One line of history.

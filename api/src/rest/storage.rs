@@ -141,4 +141,7 @@ pub struct Volume {
     #[schema(value_type = String, format = DateTime)]
     pub created_at: Timestamp,
     pub created_by: String,
+    /// When it will be deleted, if it was scratch whose lease ended. Composing it makes this null.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub expires_at: Option<Timestamp>,
 }

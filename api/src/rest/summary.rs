@@ -29,6 +29,10 @@ pub struct Summary {
 pub struct Tally(pub BTreeMap<String, usize>);
 
 impl Tally {
+    pub fn of(&self, name: &str) -> usize {
+        self.0.get(name).copied().unwrap_or_default()
+    }
+
     pub fn add(&mut self, state: &str) {
         match self.0.get_mut(state) {
             Some(count) => *count += 1,
@@ -74,7 +78,7 @@ keywords! {
         Broken = "broken",
         /// Work waits for something that will not happen by itself, or has taken too long.
         Stuck = "stuck",
-        /// It is withheld until an administrator says what to do with it.
+        /// Someone must say what to do with it: it is withheld until then, or its lease is ending.
         Undecided = "undecided",
     }
 }
@@ -82,6 +86,7 @@ keywords! {
 keywords! {
     /// More may be added.
     Noun, "noun" {
+        Director = "director",
         Fabric = "fabric",
         Host = "host",
         Composition = "composition",

@@ -38,7 +38,7 @@ pub(crate) struct Amount {
     pub(crate) model: Option<String>,
 }
 
-fn amount(text: &str) -> Result<Amount, &'static str> {
+pub(super) fn amount(text: &str) -> Result<Amount, &'static str> {
     let (count, model) =
         text.split_once(':').map_or((text, None), |(n, model)| (n, Some(model.to_owned())));
     let count =
@@ -105,8 +105,11 @@ pub(crate) struct Compose {
     /// Label the composition
     #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
     pub(crate) label: Vec<(String, String)>,
-    #[arg(long, hide = true)]
+    /// Decompose it so long after it is ready, as 8h, unless it is renewed
+    #[arg(long, value_name = "PERIOD")]
     pub(crate) lease: Option<String>,
+    #[command(flatten)]
+    pub(crate) queueing: Queueing,
     #[command(flatten)]
     pub(crate) changing: Changing,
 }
@@ -124,6 +127,8 @@ pub(crate) struct Apply {
     /// Allow a resize that gives up drives or dax memory, which erases them
     #[arg(long)]
     pub(crate) allow_erase: bool,
+    #[command(flatten)]
+    pub(crate) queueing: Queueing,
     #[command(flatten)]
     pub(crate) changing: Changing,
 }
@@ -148,4 +153,22 @@ pub(crate) struct Resize {
     pub(crate) allow_erase: bool,
     #[command(flatten)]
     pub(crate) changing: Changing,
+}
+
+#[derive(Flags)]
+pub(crate) struct Queueing {
+    /// If it does not fit now, wait in the queue, for up to 24 hours
+    #[arg(long)]
+    pub(crate) queue: bool,
+    /// The same, for up to so long
+    #[arg(long, value_name = "PERIOD")]
+    pub(crate) queue_for: Option<laneyard_api::Period>,
+}
+
+/// How long from now, or never.
+#[derive(Clone)]
+pub(crate) struct LeaseEnd(pub(crate) Option<laneyard_api::Period>);
+
+pub(super) fn lease_end(text: &str) -> Result<LeaseEnd, laneyard_api::Invalid> {
+    Some(text).filter(|it| *it != "forever").map(str::parse).transpose().map(LeaseEnd)
 }

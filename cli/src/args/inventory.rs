@@ -110,6 +110,8 @@ pub(crate) enum Hosts {
     /// Print a host agent's configuration, with a one-time token
     #[command(alias = "enroll")]
     Enrol(Enrol),
+    /// Make its agent's certificate stop working
+    Revoke { name: String },
     /// Say what a host is for
     #[command(group(ArgGroup::new("settings").multiple(true).required(true)))]
     Set {
@@ -155,6 +157,8 @@ pub(crate) enum Fabrics {
     /// Print the start of a fabric agent's configuration, with a one-time token
     #[command(alias = "enroll")]
     Enrol(Enrol),
+    /// Make its agent's certificate stop working
+    Revoke { name: String },
     /// Let Laneyard lend a new fabric's unbound devices, or go on with a frozen one
     Adopt {
         name: FabricName,

@@ -2,10 +2,12 @@
 //!
 //! What goes into a spec is passed on as text, because only the director validates one.
 
+mod access;
 mod compose;
 mod doctor;
 mod inventory;
 mod memory;
+mod site;
 mod slurm;
 mod storage;
 
@@ -13,14 +15,15 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use clap::{Args as Flags, Parser, Subcommand, ValueEnum};
-use laneyard_api::{CompositionName, HostName, Period, TenantName, TokenName};
-use laneyard_client::Url;
+use laneyard_api::{CompositionName, HostName, Period, TenantName};
 
-pub(crate) use self::compose::{Amount, Amounts, Apply, Compose, Resize};
+pub(crate) use self::access::{Limits, Tenants, Tokens};
+pub(crate) use self::compose::{Amount, Amounts, Apply, Compose, LeaseEnd, Queueing, Resize};
 use self::compose::{keyed, pair};
 pub(crate) use self::doctor::Doctor;
 pub(crate) use self::inventory::{DeviceFilter, Devices, Enrol, Fabrics, Hosts, Maintenance};
 pub(crate) use self::memory::Regions;
+pub(crate) use self::site::{Director, Offline, Usage};
 pub(crate) use self::slurm::{Slurm, SlurmAction, SlurmPart};
 pub(crate) use self::storage::{NewVolume, Volumes};
 
@@ -56,7 +59,7 @@ pub(crate) enum Format {
 #[derive(Default, Flags)]
 #[command(next_help_heading = "Global options")]
 pub(crate) struct Connection {
-    /// The director; by default the saved login, then a running demo
+    /// The director, or several with commas; by default the saved login, then a running demo
     #[arg(long, global = true, env = "LANEYARD_URL")]
     pub(crate) url: Option<String>,
     /// The bearer token
@@ -88,7 +91,7 @@ pub(crate) enum Command {
     Login {
         /// The director, as https://HOST:PORT
         #[arg(value_name = "URL")]
-        director: Option<Url>,
+        director: Option<String>,
     },
     /// Forget the saved login
     Logout,
@@ -116,6 +119,9 @@ pub(crate) enum Command {
     /// Print a completion script for a shell
     #[command(alias = "completions")]
     Completion { shell: clap_complete::Shell },
+    /// Write the man pages into a folder
+    #[command(hide = true)]
+    Manual { folder: PathBuf },
 }
 
 #[derive(Subcommand)]
@@ -145,7 +151,7 @@ pub(crate) enum ClientCommand {
         /// Release only this host
         #[arg(long)]
         host: Option<HostName>,
-        /// Take even what is in use, or on a silent host; that can crash the host (admin only)
+        /// Take even what is in use, or on a silent host; that can crash the host, and needs the right `force`
         #[arg(long)]
         force: bool,
         /// Do not ask before forcing
@@ -153,6 +159,13 @@ pub(crate) enum ClientCommand {
         yes: bool,
         #[command(flatten)]
         changing: Changing,
+    },
+    /// Have a composition's lease end so long from now
+    Renew {
+        name: CompositionName,
+        /// Such as 4h, or `forever` for no lease
+        #[arg(value_parser = compose::lease_end)]
+        period: LeaseEnd,
     },
     /// Follow a change to a composition until it is done or has failed
     Wait {
@@ -211,7 +224,7 @@ pub(crate) enum ClientCommand {
         #[command(subcommand)]
         action: Option<Fabrics>,
     },
-    /// List, show or create tenants
+    /// List, show or create tenants, or set their quotas
     Tenants {
         #[command(subcommand)]
         action: Option<Tenants>,
@@ -224,6 +237,21 @@ pub(crate) enum ClientCommand {
     /// Show who did what
     #[command(alias = "events")]
     History(History),
+    /// Show device-hours by tenant, and the devices that are held but idle
+    Usage(Usage),
+    /// List the requests that wait for room, in order
+    Queue,
+    /// Show the token in use, with its role and rights
+    Whoami,
+    /// List the directors, and say which leads
+    Directors,
+    /// Save the director's database and authority, while it runs
+    Backup { file: PathBuf },
+    /// Gather the site's state and this machine's logs, without secrets, for a bug report
+    Support {
+        #[arg(default_value = "laneyard-support.tar.gz")]
+        file: PathBuf,
+    },
     /// Run the checker over the director's records
     Check,
 }
@@ -307,21 +335,6 @@ pub(crate) struct Probe {
 }
 
 #[derive(Flags)]
-pub(crate) struct Director {
-    #[command(flatten)]
-    pub(crate) file: ConfigFile,
-    /// The address for users and agents [default: 127.0.0.1:7443]
-    #[arg(long, value_name = "ADDR")]
-    pub(crate) listen: Option<SocketAddr>,
-    /// Where the database is kept
-    #[arg(long, value_name = "DIR")]
-    pub(crate) data_dir: Option<PathBuf>,
-    /// Make and print another admin token, if the first has been lost
-    #[arg(long)]
-    pub(crate) new_admin_token: bool,
-}
-
-#[derive(Flags)]
 pub(crate) struct How {
     /// Show what would be done, and do nothing
     #[arg(long)]
@@ -372,31 +385,6 @@ pub(crate) struct CompositionFilter {
     pub(crate) label: Vec<String>,
 }
 
-#[derive(Subcommand)]
-pub(crate) enum Tenants {
-    /// List them (the default)
-    List,
-    /// Show one
-    Show { name: TenantName },
-    /// Create one
-    Create { name: TenantName },
-}
-
-#[derive(Subcommand)]
-pub(crate) enum Tokens {
-    /// List them (the default)
-    List,
-    /// Create one and print its secret, which is not kept
-    Create {
-        name: TokenName,
-        /// A user composes in one tenant; an admin does everything [default: user]
-        #[arg(long, value_name = "user|admin")]
-        role: Option<String>,
-    },
-    /// Make one stop working
-    Revoke { name: TokenName },
-}
-
 #[derive(Flags)]
 pub(crate) struct History {
     /// Only about this composition
@@ -414,6 +402,12 @@ pub(crate) struct History {
     /// How many of the latest events, up to 1000
     #[arg(long, value_name = "N", default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..=1000))]
     pub(crate) limit: u32,
+    /// Only those of the last so long, such as 7d, or from a day in UTC, such as 2026-12-01
+    #[arg(long, value_name = "PERIOD|DATE", conflicts_with = "follow", value_parser = crate::history::moment)]
+    pub(crate) since: Option<jiff::Timestamp>,
+    /// Print all that match, newest first, for another program
+    #[arg(long, value_name = "FORMAT", value_parser = ["csv", "jsonl"], conflicts_with_all = ["follow", "limit"])]
+    pub(crate) export: Option<String>,
     /// Go on printing events as they happen
     #[arg(short, long)]
     pub(crate) follow: bool,

@@ -54,8 +54,14 @@ pub(super) async fn print(
 
 async fn survey(Site { client, settings, .. }: &Site) -> Result<Pools> {
     let devices: Vec<Device> = client.get(&["devices"]).read_all().await?;
-    let mut hosts = Vec::new();
-    for host in client.get(&["hosts"]).read_all::<Host>().await? {
+    let (known, mut hosts) = (client.get(&["hosts"]).read_all::<Host>().await?, Vec::new());
+    for name in settings.renamed_hosts() {
+        ensure!(
+            known.iter().any(|it| it.name == *name),
+            "`nodes` is as {{NODE: HOST}}, but no host is named {name}"
+        );
+    }
+    for host in known {
         if host.cleaning || settings.host_labels.iter().any(|it| !host.labels.include(it)) {
             continue;
         }

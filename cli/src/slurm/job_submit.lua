@@ -80,7 +80,11 @@ local function license(job, partitions)
   if not mentions_ours(job.tres_per_node) then return end
 
   -- The licences are for all the nodes together, so their number must be known now.
-  local nodes = (job.min_nodes == slurm.NO_VAL or job.min_nodes == 0) and 1 or job.min_nodes
+  local nodes = job.min_nodes
+  if nodes == slurm.NO_VAL or nodes == 0 then
+    local is_implied = job.num_tasks ~= slurm.NO_VAL and job.ntasks_per_node ~= slurm.NO_VAL16
+    nodes = is_implied and math.ceil(job.num_tasks / math.max(job.ntasks_per_node, 1)) or 1
+  end
   if job.max_nodes ~= slurm.NO_VAL and job.max_nodes > nodes then
     refuse("pooled devices need one number of nodes, and not a range")
   end
@@ -96,6 +100,8 @@ local function license(job, partitions)
     local words = split(entry:sub(#prefix + 1):lower(), ":=")
     if OURS[words[1]] then
       local offer, count, spelt = read(pool, words)
+      -- srun asks again for its step, in the user's own spelling.
+      if not job.script and offer.model ~= "" and entry ~= entry:lower() then refuse("write it as %s", spelt) end
       entries[at] = prefix .. spelt
       take(offer, count)
       if offer.gres == "fdax" then take(find(pool, "fmem"), count) end

@@ -78,6 +78,19 @@ pub(super) async fn prolog(
 
 pub(super) fn task_prolog(job: &Job, folder: &Path) -> Result<()> {
     let path = file_of(job, folder)?;
+    // A job that another has submitted inherits that one's variables, whose devices are not its own.
+    let own = job.composition()?;
+    if variable("LANEYARD_COMPOSITION").is_ok_and(|it| it != own.as_str()) {
+        // Slurm sets this one itself, to indices, for a node's own GPUs.
+        let is_slurms = |name: &&str| {
+            *name == "CUDA_VISIBLE_DEVICES"
+                && variable(name).is_ok_and(|it| !it.starts_with("GPU-"))
+        };
+        crate::job::VARIABLES
+            .into_iter()
+            .filter(|it| !is_slurms(it))
+            .for_each(|it| print(format!("unset {it}")));
+    }
     match fs::read_to_string(&path) {
         Err(error) if error.kind() == ErrorKind::NotFound => {}
         lines => {

@@ -32,9 +32,9 @@ fn short_names(models: &BTreeSet<&str>) -> BTreeSet<String> {
         let words = model.split(|c: char| !c.is_alphanumeric());
         let words: Vec<_> = words.filter(|it| !it.is_empty() && it.is_ascii()).collect();
         let least = words.iter().position(|it| it.contains(char::is_numeric)).unwrap_or(0) + 1;
-        let names = (least..=words.len()).map(|count| words[..count].join("_").to_lowercase());
+        let mut names = (least..=words.len()).map(|count| words[..count].join("_").to_lowercase());
         let is_clear = |name: &String| models.iter().all(|it| it == model || !finds(name, it));
-        names.clone().find(is_clear).or(names.last())
+        names.clone().find(is_clear).or(names.next_back())
     };
     let names: BTreeSet<_> = models.iter().filter_map(shortest).collect();
     // A request for `h100` can be given an H100 NVL, so that must not be counted again by itself.

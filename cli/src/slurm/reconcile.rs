@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use laneyard_api::rest::{Composition, CompositionState, Device, DeviceState};
+use laneyard_api::rest::{Composition, CompositionState, Device, DeviceState, Tenant, Token};
 use laneyard_api::{Code, CompositionName};
 use laneyard_client::Method;
 use serde_json::{Value, json};
@@ -88,7 +88,7 @@ async fn round(site: &Site, dry_run: bool) -> Result<Round> {
     }
 
     let devices: Vec<Device> = site.client.get(&["devices"]).read_all().await?;
-    let holders = Holders { cluster, jobs, orphans };
+    let holders = Holders { cluster, jobs, orphans, tenant: own_tenant(site).await? };
     let shortfalls = commands::totals().await?.into_iter().map(|(licence, total)| {
         let missing = total.saturating_sub(holders.at_slurms_disposal(&licence, &devices));
         (licence, missing)
@@ -103,10 +103,16 @@ async fn round(site: &Site, dry_run: bool) -> Result<Round> {
     Ok(round)
 }
 
+async fn own_tenant(Site { client, settings, .. }: &Site) -> Result<Tenant> {
+    let home = client.get(&["whoami"]).read::<Token>().await?.tenant;
+    Ok(client.get(&["tenants", settings.tenant.as_ref().unwrap_or(&home).as_str()]).read().await?)
+}
+
 struct Holders {
     cluster: String,
     jobs: BTreeMap<u32, Active>,
     orphans: BTreeSet<CompositionName>,
+    tenant: Tenant,
 }
 
 impl Holders {
@@ -116,7 +122,7 @@ impl Holders {
         (job.composition().ok()? == *name && !self.orphans.contains(name)).then_some(id)
     }
 
-    /// What is free, and what jobs hold that Slurm has counted. A device that will be withheld
+    /// What is free and within the quota, and what jobs hold that Slurm has counted. A device that will be withheld
     /// once it is released is left out already, since Slurm would give it to the next job at once.
     fn at_slurms_disposal(&self, licence: &Licence, devices: &[Device]) -> u64 {
         let unit = if licence.resource.is_memory() { GIB } else { 1 };
@@ -137,6 +143,9 @@ impl Holders {
                 None => hold(&device.composition, 1),
             }
         }
+        let room = |it: &Device| self.tenant.room_for(it.kind, it.vendor.as_deref(), &it.model);
+        let free =
+            devices.iter().filter(|it| licence.covers(it)).filter_map(room).fold(free, u64::min);
         // Rounding, and devices that share a port, give a job more than its licences cover.
         let counted = held.into_iter().map(|(job, amount)| match self.jobs.get(&job) {
             Some(job) => amount.min(job.licences.get(licence).unwrap_or(&0) * unit),

@@ -21,7 +21,7 @@ pub(super) struct Settings {
     director: Option<String>,
     ca: Option<String>,
     token: Option<String>,
-    tenant: Option<TenantName>,
+    pub(super) tenant: Option<TenantName>,
     pub(super) host_labels: Option<Labels>,
     /// The hosts of those nodes that have other names in Slurm.
     nodes: Option<BTreeMap<String, HostName>>,
@@ -50,6 +50,11 @@ impl Settings {
     }
 
     fn check(&self) -> Result<()> {
+        // Or the token would go to whichever director the user had last signed in to.
+        ensure!(
+            self.director.is_some() == self.token.is_some(),
+            "give both `director` and `token`"
+        );
         for (key, period) in [("timeout", self.timeout()), ("reconcile_every", self.pace())] {
             let range = format!("{} to {}", Period(SHORTEST), Period(LONGEST));
             ensure!((SHORTEST..=LONGEST).contains(&period), "`{key}` must be from {range}");
@@ -74,6 +79,10 @@ impl Settings {
             ca: self.ca.clone().or(usual.ca),
             tenant: self.tenant.clone().or(usual.tenant),
         }
+    }
+
+    pub(super) fn renamed_hosts(&self) -> impl Iterator<Item = &HostName> {
+        self.nodes.iter().flat_map(BTreeMap::values)
     }
 
     pub(super) fn host_of(&self, node: &str) -> Result<HostName> {

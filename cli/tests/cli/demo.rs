@@ -90,11 +90,10 @@ fn exit_codes_tell_bad_usage_from_refusal() {
     for line in ["compose a", "compose a --host node-1 --gpu many", "resize a", "fly"] {
         assert_eq!(site.run(line).code, Some(2), "{line}");
     }
-    for flag in ["--storage /data,source=lab", "--lease 8h"] {
-        assert!(
-            site.refused(&format!("compose a --host node-1 {flag}")).contains("not supported yet")
-        );
-    }
+    assert!(
+        site.refused("compose a --host node-1 --storage /data,source=lab")
+            .contains("not supported yet")
+    );
     let refusal = site.run("compose a --host node-1 --gpu 21 --output json");
     assert_eq!(
         serde_json::from_str::<serde_json::Value>(&refusal.stdout).unwrap()["code"],

@@ -1,58 +1,12 @@
 //! The real director and agents, through each driver, against its fake on a real wire.
 
-use std::io;
-use std::path::Path;
-use std::sync::Arc;
-
-use laneyard_fabric_agent::fake::Board;
 use laneyard_fabric_agent::redfish::fake::FakeBmc;
 use laneyard_fabric_agent::{cxl, liqid, redfish, switchtec};
-use laneyard_lab::{Process, Site, column, eventually};
-use tokio::runtime::Runtime;
+use laneyard_lab::{column, eventually};
 
-use crate::hosts::Hosts;
-
-type Start<Variant> = fn(&Board, &Path, Variant) -> io::Result<String>;
-
-struct Rig {
-    /// The host agents, which are stopped first.
-    runtime: Runtime,
-    processes: Vec<Process>,
-    board: Board,
-    hosts: Arc<Hosts>,
-    site: Site,
-}
+use crate::rig::{Rig, Start};
 
 impl Rig {
-    /// Nothing runs yet but the director. `edit` is given the fake's configuration.
-    fn new<V>(start: Start<V>, variant: V, edit: impl FnOnce(&Site, String) -> String) -> Self {
-        let (site, board) = (crate::site(), Board::default());
-        let processes = vec![site.start_director()];
-        let config = start(&board, &site.path(""), variant).unwrap();
-        site.configure("fabric", "f", &edit(&site, config));
-        Self { runtime: Runtime::new().unwrap(), processes, hosts: Hosts::new(&board), board, site }
-    }
-
-    fn start_fabric_agent(&mut self) {
-        self.processes.push(self.site.start_agent("fabric", "f"));
-        self.site.await_agent("fabric", "f");
-    }
-
-    /// The hosts that have each card, by the card's port.
-    fn grants(&self) -> Vec<(u8, u8)> {
-        let mut all: Vec<_> =
-            self.board.state().grants.iter().map(|it| (it.card, it.host)).collect();
-        all.sort_unstable();
-        all
-    }
-
-    fn await_all_free(&self) {
-        let is_free = || self.site.listed("devices", "state").iter().all(|state| state == "free");
-        eventually("every device to be free", || {
-            (is_free() && self.grants().is_empty()).then_some(())
-        });
-    }
-
     fn lend_devices(&self) {
         let site = &self.site;
         let ready = site.json("compose a --host h1 --gpu 2 --nvme 1 --timeout 2m");

@@ -58,7 +58,7 @@ impl Hosts {
         let token = site.json(&format!("hosts enrol {name}"))["token"].as_str().unwrap().parse();
         let settings = Settings {
             id: AgentId::Host(name.parse().unwrap()),
-            director: site.login("url").parse().unwrap(),
+            director: site.listed("directors", "url").join(",").parse().unwrap(),
             token: Some(token.unwrap()),
             state_dir: site.path(format!("{name}-state")),
         };
@@ -113,14 +113,30 @@ impl Hosts {
         assert!(hardware.set_job(&self.port(hardware, card), 0, is_running), "{card} is not open");
     }
 
+    pub(crate) fn write_to(&self, card: u8) {
+        let hardware = &mut self.kernels().hardware;
+        let port = self.port(hardware, card);
+        hardware.cards.get_mut(&port).unwrap().units[0].data = Some(1);
+    }
+
+    pub(crate) fn has_data(&self, card: u8) -> bool {
+        let hardware = &self.kernels().hardware;
+        hardware.cards[&self.port(hardware, card)].units[0].data.is_some()
+    }
+
+    pub(crate) fn deeds(&self) -> Vec<Deed> {
+        self.kernels().hardware.deeds.clone()
+    }
+
     /// Whatever has been taken from under a user.
     pub(crate) fn harm(&self) -> Vec<Deed> {
-        let deeds = self.kernels().hardware.deeds.clone();
-        deeds.into_iter().filter(|deed| matches!(deed, Deed::Hurt(..))).collect()
+        self.deeds().into_iter().filter(|deed| matches!(deed, Deed::Hurt(..))).collect()
     }
 }
 
 impl Backend for Host {
+    const VITALS_EVERY: std::time::Duration = std::time::Duration::from_secs(30);
+
     fn facts(&self) -> HostFacts {
         self.0.kernels().hardware.servers[&self.1].facts.clone()
     }
@@ -146,5 +162,12 @@ impl Backend for Host {
 
     async fn survey(&self, _: Vec<Address>, _: Vec<MountPoint>) -> Survey {
         self.0.kernels().hardware.survey(&self.1)
+    }
+
+    async fn vitals(
+        &self,
+        _: Vec<(EntryId, laneyard_host_agent::Patient)>,
+    ) -> laneyard_api::agent::Vitals {
+        Default::default()
     }
 }

@@ -1,19 +1,26 @@
 //! The real binary, as users and their programs meet it.
 
 mod access;
+mod backup;
 mod console;
 mod crashes;
 mod demo;
+mod disk;
 mod doctor;
 mod drivers;
 mod files;
 mod hosts;
 mod http;
 mod memory;
+mod postgres;
 mod rehearsal;
 mod rest;
+mod rig;
+mod roles;
 mod storage;
 mod tidy;
+mod upgrades;
+mod watching;
 
 use laneyard_lab::{Process, Site};
 
@@ -32,4 +39,16 @@ fn start_demo(site: &Site, flags: &str) -> (Process, http::Http) {
             &laneyard_client::tls::Trust::Authorities(Vec::new()),
         ),
     )
+}
+
+#[test]
+#[ignore = "a benchmark; see docs/testing.md"]
+fn failover_benchmark() {
+    let mut outages = postgres::time_failovers(11);
+    outages.sort();
+    println!(
+        "From the leader's death to a write: median {:.2?}, longest {:.2?}",
+        outages[5], outages[10]
+    );
+    assert!(outages[10].as_secs() < 5);
 }

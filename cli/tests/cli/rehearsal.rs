@@ -32,7 +32,7 @@ fn a_job_holds_up_a_release_until_an_administrator_forces_it() {
     let user = site.json("tokens create u")["token"].take();
     says(
         site.refused(&format!("decompose a --force --yes --token {}", user.as_str().unwrap())),
-        "force needs an admin token",
+        "needs a token with the right `force`",
     );
     site.ok("decompose a --force --yes");
     says(site.ok("history --device gpu-1"), "took gpu-1 from node-1 by force");

@@ -101,7 +101,7 @@ async fn whatever_is_wrong_comes_back_as_a_problem_and_changes_nothing() {
     for (line, body, verdict, detail) in [
         ("PUT compositions/a?dryrun=true", &spec, "400 invalid_request", "did you mean `dry_run`?"),
         ("PUT compositions/a?wait=2h", &spec, "400 invalid_request", "limit of 1h"),
-        ("PUT compositions/a?queue=true", &spec, "400 invalid_request", "not supported yet"),
+        ("PUT compositions/a?queue_for=31d", &spec, "400 invalid_request", "30d"),
         ("PUT compositions/A%20b", &spec, "400 invalid_request", "not a valid composition name"),
         ("PUT compositions/a?tenant=nobody", &spec, "404 not_found", "no tenant `nobody`"),
         (

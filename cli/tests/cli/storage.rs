@@ -75,12 +75,15 @@ fn a_volume_outlives_its_compositions_and_the_director() {
 }
 
 #[test]
-fn only_an_administrator_imports() {
+fn a_user_cannot_import() {
     let site = site();
     let _demo = start_demo(&site, "--instant");
     let token = site.json("tokens create job")["token"].take();
     let as_user = format!("--token {}", token.as_str().unwrap());
-    assert!(site.refused(&format!("volumes import old nvme-1 {as_user}")).contains("admin"));
+    assert!(
+        site.refused(&format!("volumes import old nvme-1 {as_user}"))
+            .contains("needs an operator token")
+    );
     site.ok(&format!("volumes create mine {as_user}"));
 }
 

@@ -9,7 +9,7 @@ use laneyard_api::{
     Code, DeviceId, DeviceRef, FabricName, Generation, HostName, Hosts, Kind, Problem, Spec, list,
 };
 
-use super::{claims, cleaning, compose, memory, mounts, power, progress, respec, transfer};
+use super::{claims, cleaning, compose, leases, memory, mounts, power, progress, respec, transfer};
 use crate::model::records::{Allocation, Composition, CompositionKey, Fabric, Goal, Origin, Stage};
 use crate::model::{Model, Subject, Transaction};
 use crate::planner;
@@ -29,16 +29,25 @@ pub(super) fn notice_lost_orders(tx: &mut Transaction, agent: &AgentId, stamp: S
     if fabrics.is_empty() && stamp.generation < tx.generation {
         return;
     }
-    let past = stamp.generation.max(tx.generation).0.saturating_add(LEAP);
+    let why = format!(
+        "{} has had orders that this database does not know of, as after a restore",
+        agent.in_words()
+    );
+    freeze(tx, fabrics, stamp.generation, &why);
+}
+
+/// Not every loss shows in an agent's orders: an idle volume leaves no trace there.
+pub(super) fn freeze_all(tx: &mut Transaction) {
+    let adopted = tx.fabrics.values().filter(|it| it.adopted).map(|it| Fabric::clone(it)).collect();
+    freeze(tx, adopted, tx.generation, "the database has been restored");
+}
+
+fn freeze(tx: &mut Transaction, fabrics: Vec<Fabric>, seen: Generation, why: &str) {
+    let past = seen.max(tx.generation).0.saturating_add(LEAP);
     tx.leap_past(Generation(past.min(i64::MAX.cast_unsigned() / 2)));
     for fabric in fabrics {
         let (name, subject) = (&fabric.name, AgentId::Fabric(fabric.name.clone()));
-        let message = format!(
-            "{name} is frozen: {} has had orders that this database does not know of, as after a \
-             restore",
-            agent.in_words()
-        );
-        tx.event("fabric.frozen", Subject::Agent(&subject), message);
+        tx.event("fabric.frozen", Subject::Agent(&subject), format!("{name} is frozen: {why}"));
         tx.put(Fabric { frozen: true, frozen_at: tx.new_generation, ..fabric });
     }
 }
@@ -140,6 +149,7 @@ fn reconcile(tx: &mut Transaction, fabric: &FabricName) {
     claims::renumber(tx, fabric);
     memory::restore::reconcile(tx, fabric, &problem);
     owners.iter().for_each(|key| mounts::reconcile(tx, key));
+    leases::allow_for_lost_time(tx, fabric);
 }
 
 fn is_borne_out(model: &Model, allocation: &Allocation) -> bool {
@@ -197,6 +207,7 @@ pub(super) fn adopt_devices(
             devices: vec![],
             memory: vec![],
             storage: vec![],
+            lease: None,
             labels: Default::default(),
         };
         let empty = compose::create(tx, key, spec, vec![host.clone()]);

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use laneyard_api::rest::{CompositionState, Phase};
 use laneyard_api::{Code, CompositionId, DeviceId, HostName, Hosts, Problem, Spec, Uuid, list};
 
+use super::admission::Shunned;
 use super::memory;
 use crate::model::records::{
     Aim, Allocation, Backing, Composition, CompositionKey, Goal, Mount, RegionKey, Shape, Stage,
@@ -50,23 +51,23 @@ impl Precondition {
     }
 }
 
-pub(super) fn compose(
-    tx: &mut Transaction,
+/// Gives the spec its name, and says whether it asks for anything new.
+pub(super) fn is_a_change(
+    tx: &Transaction,
     key: &CompositionKey,
-    mut spec: Spec,
+    spec: &mut Spec,
     may_resize: bool,
-) -> Result<(), Problem> {
+) -> Result<bool, Problem> {
     tx.tenant(&key.tenant)?;
     if let Some(other) = spec.name.replace(key.name.clone()).filter(|name| *name != key.name) {
         let why = format!("the spec is named {other}, but the path names {key}");
         return Err(Code::InvalidRequest.because(why));
     }
-    let existing = tx.composition(key).ok().cloned();
-    if let Some(existing) = &existing {
+    if let Ok(existing) = tx.composition(key) {
         refuse_if_decomposing(existing)?;
-        let same = existing.shape.spec.same_request(&spec);
+        let same = existing.shape.spec.same_request(spec);
         if same && existing.last_error.is_none() {
-            return Ok(());
+            return Ok(false);
         }
         // One that failed has nothing to protect, so any request may take its name.
         if !same && !may_resize && existing.state != CompositionState::Failed {
@@ -77,10 +78,20 @@ pub(super) fn compose(
         }
     }
 
-    let plan = planner::plan(tx, key, &spec)?;
+    Ok(true)
+}
+
+pub(super) fn compose(
+    tx: &mut Transaction,
+    key: &CompositionKey,
+    spec: Spec,
+    shunned: &Shunned,
+) -> Result<(), Problem> {
+    let existing = tx.composition(key).ok().cloned();
+    let plan = planner::plan(tx, key, &spec, shunned)?;
     let hosts = plan.iter().map(|share| share.host.clone()).collect();
     let new = create(tx, key, spec, hosts);
-    let (kind, verb) = match existing {
+    let (kind, verb) = match existing.as_ref().filter(|it| it.stage != Stage::Queued) {
         Some(_) => ("composition.resized", "changed"),
         None => ("composition.created", "composed"),
     };
@@ -117,6 +128,9 @@ pub(super) fn create(
         etag: String::new(),
         has_lost_devices: false,
         may_restart: false,
+        lease: None,
+        ticket: None,
+        meter: Default::default(),
         created_at: tx.now,
         created_by: tx.actor.clone(),
     }
@@ -246,8 +260,8 @@ pub(super) fn decompose(tx: &mut Transaction, key: &CompositionKey, host: Option
         tx.change_aims(key, |_| Some(Aim::Release));
         memory::release(tx, key, None);
         let (revision, etag) = (composition.revision + 1, etag(tx));
-        let (stage, may_restart) = (Stage::Decomposing, false);
-        return tx.put(Composition { stage, revision, etag, may_restart, ..composition });
+        let (stage, may_restart, ticket) = (Stage::Decomposing, false, None);
+        return tx.put(Composition { stage, revision, etag, may_restart, ticket, ..composition });
     };
     let mut shapes = [Some(&mut composition.shape), composition.proven.as_mut()];
     if !shapes.iter().flatten().any(|shape| shape.hosts.contains(host)) {
@@ -307,6 +321,7 @@ pub(super) fn revise(tx: &mut Transaction, composition: Composition) {
         revision: composition.revision + 1,
         last_error: None,
         may_restart: false,
+        ticket: None,
         etag: etag(tx),
         ..composition
     });

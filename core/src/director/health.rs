@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use laneyard_api::agent::{AgentId, HostOutcome};
 use laneyard_api::{Hop, HostName};
 
@@ -48,6 +49,15 @@ pub(super) fn watch_links(tx: &mut Transaction, agent: &AgentId, session: &mut S
     if session.watches.values().any(|watch| watch.grew_at.is_some()) {
         tx.observed_mut().noisy.insert(agent.clone());
     }
+}
+
+pub(super) fn watch_use(session: &mut Session, now: Timestamp) {
+    let Some(Report::Host(report)) = &session.report else { return };
+    let idle = report.answers.iter().filter_map(|(entry, answer)| match &answer.outcome {
+        HostOutcome::Ready(found) if !found.in_use => entry.device(),
+        _ => None,
+    });
+    session.idle = idle.map(|id| (id, session.idle.get(&id).copied().unwrap_or(now))).collect();
 }
 
 pub(super) fn forget_old_errors(tx: &mut Transaction) {

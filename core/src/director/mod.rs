@@ -5,6 +5,7 @@
 //! composition.
 
 mod access;
+mod admission;
 mod adoption;
 mod batch;
 mod claims;
@@ -14,19 +15,25 @@ mod desired;
 mod health;
 mod hosts;
 mod inventory;
+mod leases;
 mod memory;
 mod mounts;
 mod power;
 mod progress;
+mod queue;
 mod respec;
 mod sessions;
+mod tenants;
 mod transfer;
+mod usage;
 mod volumes;
 mod withholding;
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use laneyard_api::agent::{AgentId, AgentMessage, Hello};
-use laneyard_api::rest::{HostSettings, Role};
+use laneyard_api::rest::{HostSettings, TenantSettings};
 use laneyard_api::{
     Code, CompositionId, DeviceRef, FabricName, Fingerprint, HostName, Problem, RegionSpec, Spec,
     TenantName, TermId, TokenName, VolumeSpec,
@@ -39,7 +46,7 @@ pub use self::desired::desired;
 pub(crate) use self::memory::waste::{answer as sanitize_answer, zeroer};
 pub use self::withholding::Target;
 use crate::checker;
-use crate::model::records::{CompositionKey, RegionKey, VolumeKey};
+use crate::model::records::{CompositionKey, RegionKey, Token, VolumeKey};
 use crate::model::{Model, SessionId, Step, Transaction};
 
 #[derive(Clone, Debug)]
@@ -77,16 +84,12 @@ pub enum Input {
 
 #[derive(Clone, Debug)]
 pub enum Action {
-    CreateTenant {
+    PutTenant {
         name: TenantName,
         only_if: Precondition,
+        settings: Option<TenantSettings>,
     },
-    CreateToken {
-        tenant: TenantName,
-        name: TokenName,
-        role: Role,
-        hash: Fingerprint,
-    },
+    CreateToken(Token),
     SignIn {
         token: Fingerprint,
         session: Fingerprint,
@@ -105,6 +108,14 @@ pub enum Action {
         secret: Fingerprint,
         expires_at: Timestamp,
     },
+    RevokeAgent(AgentId),
+    /// Its certificate has been renewed, for the key that it had.
+    RenewAgent {
+        agent: AgentId,
+        key: Fingerprint,
+    },
+    /// Says that the database has been restored, and so may be behind.
+    Freeze,
     AdoptFabric {
         name: FabricName,
         erase_drives: bool,
@@ -144,6 +155,13 @@ pub enum Action {
         spec: Spec,
         may_resize: bool,
         allow_erase: bool,
+        /// How long it may wait in the queue, if it is new and does not fit.
+        queue_for: Option<Duration>,
+    },
+    Renew {
+        key: CompositionKey,
+        only_if: Precondition,
+        expires_at: Option<Timestamp>,
     },
     Decompose {
         key: CompositionKey,
@@ -195,6 +213,12 @@ pub fn step(model: &Model, input: Input, now: Timestamp) -> Result<Step, Problem
             health::forget_old_errors(&mut tx);
             tx.waste_to_dispatch = tx.waste().map(|device| device.id).collect();
             tx.memory_to_tend = tx.dirty_memory().collect();
+            usage::forget_old(&mut tx);
+            leases::tick(&mut tx);
+            for key in queue::due(&tx) {
+                settle(&mut tx);
+                queue::look_at(&mut tx, &key);
+            }
         }
         Input::Request { action, .. } => act(&mut tx, action)?,
         Input::Enrol { agent, secret, key, certificate } => {
@@ -217,16 +241,15 @@ pub fn step(model: &Model, input: Input, now: Timestamp) -> Result<Step, Problem
 
 fn act(tx: &mut Transaction, action: Action) -> Result<(), Problem> {
     match action {
-        Action::CreateTenant { name, only_if } => {
-            only_if.check_tag(
-                &format!("tenant {name}"),
-                tx.tenants.contains_key(&name).then_some(""),
-            )?;
-            access::create_tenant(tx, name);
-            Ok(())
+        Action::PutTenant { name, only_if, settings } => {
+            tenants::put(tx, &name, &only_if, settings)
         }
-        Action::CreateToken { tenant, name, role, hash } => {
-            access::create_token(tx, tenant, name, role, hash)
+        Action::CreateToken(token) => access::create_token(tx, token),
+        Action::RevokeAgent(agent) => access::revoke_agent(tx, &agent),
+        Action::RenewAgent { agent, key } => access::renew_agent(tx, &agent, key),
+        Action::Freeze => {
+            adoption::freeze_all(tx);
+            Ok(())
         }
         Action::SignIn { token, session, expires_at } => {
             access::sign_in(tx, token, crate::records::SignIn { session, expires_at })
@@ -254,11 +277,14 @@ fn act(tx: &mut Transaction, action: Action) -> Result<(), Problem> {
         Action::ConfigureHost { host, settings } => hosts::configure(tx, &host, settings),
         Action::DeclareOff { host, is_off } => hosts::declare_off(tx, &host, is_off),
         Action::Reclaim(host) => hosts::reclaim(tx, &host),
-        Action::Compose { key, only_if, spec, may_resize, allow_erase } => {
+        Action::Compose { key, only_if, spec, may_resize, allow_erase, queue_for } => {
             only_if.check(tx, &key)?;
-            compose::guarding_data(tx, &key, allow_erase, |tx| {
-                compose::compose(tx, &key, spec, may_resize)
-            })
+            let request = queue::Request { key: &key, spec, may_resize, allow_erase, queue_for };
+            queue::compose_or_queue(tx, request)
+        }
+        Action::Renew { key, only_if, expires_at } => {
+            only_if.check(tx, &key)?;
+            leases::renew(tx, &key, expires_at)
         }
         Action::Decompose { key, only_if, host, force } => {
             only_if.check(tx, &key)?;
@@ -283,7 +309,13 @@ fn act(tx: &mut Transaction, action: Action) -> Result<(), Problem> {
         Action::Verify(key) => mounts::verify(tx, &key),
         Action::PutVolume { key, only_if, spec } => {
             only_if.check_volume(tx, &key)?;
-            volumes::put(tx, &key, spec)
+            // An import takes nothing that the pool could have lent, and must not fail for a quota.
+            match spec.import {
+                true => volumes::put(tx, &key, spec),
+                false => admission::admit(tx, &key.tenant, None, |tx, _| {
+                    volumes::put(tx, &key, spec.clone())
+                }),
+            }
         }
         Action::DeleteVolume { key, only_if } => {
             only_if.check_volume(tx, &key)?;
@@ -291,7 +323,9 @@ fn act(tx: &mut Transaction, action: Action) -> Result<(), Problem> {
         }
         Action::PutRegion { key, only_if, spec } => {
             only_if.check_region(tx, &key)?;
-            memory::regions::put(tx, &key, spec)
+            admission::admit(tx, &key.tenant, None, |tx, _| {
+                memory::regions::put(tx, &key, spec.clone())
+            })
         }
         Action::DeleteRegion { key, only_if } => {
             only_if.check_region(tx, &key)?;

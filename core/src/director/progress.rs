@@ -7,7 +7,7 @@ use laneyard_api::agent::HostOutcome;
 use laneyard_api::rest::{CompositionState, Phase};
 use laneyard_api::{Code, DeviceId, HostName, Kind, Obstacle, ObstacleKind, Problem};
 
-use super::{compose, memory, respec};
+use super::{compose, leases, memory, respec, usage};
 use crate::model::records::{
     Aim, Allocation, Bank, Composition, CompositionKey, Goal, Mount, Origin, Stage,
 };
@@ -17,6 +17,7 @@ use crate::{paths, planner};
 /// Takes a composition one step. Any change brings it back for another.
 pub(super) fn review(tx: &mut Transaction, key: &CompositionKey) {
     let Ok(mut composition) = tx.composition(key).cloned() else { return };
+    usage::follow(tx, &mut composition);
     let additions = || tx.allocations_of(key).filter(|it| it.goal.is_addition());
     match composition.stage {
         Stage::Adding => {
@@ -40,20 +41,27 @@ pub(super) fn review(tx: &mut Transaction, key: &CompositionKey) {
             (composition.stage, composition.may_restart) = (Stage::Settled, false);
             if composition.last_error.is_none() {
                 composition.ready_revision = Some(composition.revision);
+                composition.lease = leases::start(tx, &composition);
             }
         }
         Stage::Decomposing if is_at_rest(tx, key) => {
             tx.event("composition.gone", Subject::Composition(key), format!("{key} is decomposed"));
+            if composition.lease.is_some() {
+                leases::begin_grace(tx, &composition);
+            }
             return tx.delete(composition);
         }
-        Stage::Releasing | Stage::Settled | Stage::Decomposing => {}
+        Stage::Queued | Stage::Releasing | Stage::Settled | Stage::Decomposing => {}
     }
     composition.has_lost_devices = composition.has_lost_devices && is_short(tx, &composition);
     let state = state_of(tx, &composition);
     // Composing and decomposing have been announced by the request that began them.
     let asked_for = matches!(state, CompositionState::Composing | CompositionState::Decomposing);
     if state != composition.state && !asked_for {
-        let message = format!("{key} is {state}");
+        let message = match &composition.last_error {
+            Some(why) if state == CompositionState::Failed => format!("{key} has failed: {why}"),
+            _ => format!("{key} is {state}"),
+        };
         tx.event(format!("composition.{state}"), Subject::Composition(key), message);
     }
     tx.put(Composition { state, ..composition });
@@ -64,6 +72,7 @@ fn state_of(model: &Model, composition: &Composition) -> CompositionState {
     let (mut mounts, mut banks) =
         (model.mounts_of(&composition.key), model.banks_of(&composition.key));
     match composition.stage {
+        Stage::Queued => CompositionState::Queued,
         Stage::Decomposing => CompositionState::Decomposing,
         Stage::Adding => CompositionState::Composing,
         Stage::Releasing if composition.last_error.is_none() => CompositionState::Composing,
@@ -208,6 +217,7 @@ fn commit(tx: &mut Transaction, composition: Composition) {
         Aim::Keep | Aim::Release => None,
     });
     memory::commit(tx, &composition.key);
+    leases::keep_what_is_mounted(tx, &composition.key);
     let proven = Some(composition.shape.clone());
     tx.put(Composition { proven, stage: Stage::Releasing, ..composition });
 }

@@ -11,6 +11,9 @@ use crate::planner::{in_filling_order, suits};
 /// A spec says what each of its hosts gets, so it can name single devices only with one host.
 pub(super) fn only_host(composition: &Composition) -> Result<&HostName, Problem> {
     compose::refuse_if_decomposing(composition)?;
+    if composition.ticket.is_some() {
+        return Err(Code::Conflict.because(format!("{} is still queued", composition.key)));
+    }
     let hosts = &composition.shape.hosts;
     match &hosts[..] {
         [host] if composition.proven.as_ref().is_none_or(|proven| proven.hosts == *hosts) => {

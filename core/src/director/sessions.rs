@@ -6,14 +6,17 @@ use std::sync::Arc;
 use laneyard_api::agent::{AgentId, AgentMessage, Hello, PROTOCOL_VERSION, SILENCE, Stamp};
 use laneyard_api::{Code, Fingerprint, Problem, TenantName, TermId};
 
-use super::{access, adoption, health, hosts, inventory, memory, progress};
+use super::{adoption, health, hosts, inventory, memory, progress, tenants};
 use crate::model::records::{Host, Term};
 use crate::model::{Model, Report, Session, SessionId, Subject, Transaction};
 
 pub(super) fn take_over(tx: &mut Transaction, term: TermId) {
     tx.put(Term { id: term, first: tx.new_generation });
     tx.event("director.started", Subject::Site, "the director started".to_owned());
-    access::create_tenant(tx, TenantName::default());
+    tenants::create(tx, TenantName::default());
+    // Those from before usage was metered start their meters now.
+    let unmetered = tx.compositions.values().filter(|it| it.meter.holdings.is_empty());
+    tx.compositions_to_review = unmetered.map(|it| it.key.clone()).collect();
     tx.observed_mut().away = tx.hosts.keys().map(|host| (host.clone(), tx.now)).collect();
 }
 
@@ -27,9 +30,12 @@ pub(super) fn connect(
     if tx.agent(agent).and_then(|agent| agent.certificate) != Some(certificate) {
         return Err(Code::Unauthenticated.because(format!("this is not {agent}'s certificate")));
     }
-    if hello.protocol != PROTOCOL_VERSION {
+    let oldest = PROTOCOL_VERSION - 1;
+    if !(oldest..=PROTOCOL_VERSION).contains(&hello.protocol) {
+        let behind = if hello.protocol < oldest { "agent" } else { "directors" };
         return Err(Code::InvalidRequest.because(format!(
-            "the agent speaks protocol {}, but the director speaks {PROTOCOL_VERSION}",
+            "the agent speaks protocol {}, but the director speaks {oldest} and {PROTOCOL_VERSION}; \
+             upgrade the {behind}",
             hello.protocol
         )));
     }
@@ -68,6 +74,8 @@ pub(super) fn connect(
         report: None,
         survey: None,
         watches: Default::default(),
+        vitals: Default::default(),
+        idle: Default::default(),
     };
     tx.observed_mut().sessions.insert(agent.clone(), session);
     tx.notify(agent.clone());
@@ -104,6 +112,10 @@ pub(super) fn receive(
             tx.revisit_claims(agent);
             return Ok(());
         }
+        (AgentId::Host(_), AgentMessage::HostVitals(vitals)) => {
+            tx.observed_mut().sessions.insert(agent.clone(), Session { vitals, ..session });
+            return Ok(());
+        }
         (AgentId::Fabric(_), AgentMessage::FabricReport(report)) => {
             let watched = report.power.keys().filter(|host| tx.hosts.contains_key(*host));
             let watched: Vec<_> = watched.cloned().collect();
@@ -121,6 +133,7 @@ pub(super) fn receive(
     let was_impaired = session.problem().is_some();
     let mut session = Session { report: Some(report), ..session };
     health::watch_links(tx, agent, &mut session);
+    health::watch_use(&mut session, tx.now);
     if let Some(why) = session.problem().filter(|_| !was_impaired) {
         let message = format!("{} cannot act: {why}", agent.in_words());
         tx.event("agent.impaired", Subject::Agent(agent), message);

@@ -8,7 +8,7 @@ use laneyard_api::{
     Code, DeviceId, Filesystem, Kind, Problem, Raid, Redundancy, Uuid, VolumeSpec, list,
 };
 
-use super::{cleaning, compose, respec};
+use super::{cleaning, compose, respec, usage};
 use crate::model::records::{Array, CompositionKey, Device, Dirt, Goal, Volume, VolumeKey};
 use crate::model::{Model, Subject, Transaction};
 use crate::planner;
@@ -19,8 +19,11 @@ pub(super) fn put(tx: &mut Transaction, key: &VolumeKey, spec: VolumeSpec) -> Re
     if let Ok(existing) = tx.volume(key).cloned() {
         return repeat(tx, existing, spec);
     }
-    let drives =
-        if spec.ids.is_empty() { planner::drives_for(tx, &spec)? } else { named(tx, key, &spec)? };
+    let drives = if spec.ids.is_empty() {
+        planner::drives_for(tx, &key.tenant, &spec)?
+    } else {
+        named(tx, key, &spec)?
+    };
     let raid = match (spec.redundancy, drives.len()) {
         (Redundancy::None, 1) => None,
         (Redundancy::None, _) => Some(Raid::Raid0),
@@ -45,6 +48,7 @@ pub(super) fn put(tx: &mut Transaction, key: &VolumeKey, spec: VolumeSpec) -> Re
         etag: compose::etag(tx),
         created_at: tx.now,
         created_by: tx.actor.clone(),
+        expires_at: None,
     });
     for id in reserved {
         tx.change_device(id, |device| device.volume = Some(key.clone()));
@@ -144,7 +148,7 @@ fn named(model: &Model, key: &VolumeKey, spec: &VolumeSpec) -> Result<Vec<Device
             if spec.import {
                 refuse_if_foreign(model, device)?;
             }
-            let (state, reason) = model.standing(device);
+            let (state, reason) = model.standing_for(device, Some(&key.tenant));
             // What waits to be erased was someone's, and was given up in the trust that it would be.
             let is_unclaimed = state == DeviceState::Quarantined
                 && device.volume.is_none()
@@ -176,6 +180,7 @@ pub(super) fn delete(tx: &mut Transaction, key: &VolumeKey) -> Result<(), Proble
         let why = format!("the fabric of {id} is frozen, so it may no longer be part of {key}");
         return Err(Code::Conflict.because(why));
     }
+    usage::charge(tx, &key.tenant, &tx.volume_meter(&volume));
     let message = format!("deleted {key}, which was on {}", list(&drives));
     tx.event("volume.deleted", Subject::Tenant(&key.tenant), message);
     for id in drives {

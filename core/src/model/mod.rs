@@ -3,33 +3,39 @@
 //!
 //! This module keeps records and indexes in agreement. It decides nothing.
 
+mod clock;
 mod index;
 mod memory;
 mod observed;
 pub mod records;
 mod standing;
 mod storage;
+mod tenancy;
 mod transaction;
 mod turns;
 
 use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
+use jiff::Timestamp;
+use jiff::civil::Date;
 use laneyard_api::agent::AgentId;
 use laneyard_api::{
     Adapter, Code, DeviceId, DeviceRef, FabricName, Fingerprint, Generation, HostName, Problem,
     TenantName, TokenName, Uuid, did_you_mean, list,
 };
 
+pub(crate) use self::clock::Due;
 use self::index::Index;
 pub(crate) use self::memory::number_entries;
 pub use self::observed::SessionId;
 pub(crate) use self::observed::{Observed, Report, Session, Watch};
 use self::records::{
     Agent, Allocation, AllocationId, Backing, Bank, Claim, Composition, CompositionKey, Device,
-    Fabric, FabricPort, Host, Mount, Piece, Record, Region, RegionKey, Tenant, Term, Token, Volume,
-    VolumeKey,
+    Fabric, FabricPort, Host, Mount, Piece, Record, Region, RegionKey, Tenant, Term, Token, Usage,
+    Volume, VolumeKey,
 };
+pub(crate) use self::tenancy::day_of;
 pub use self::transaction::{Change, Step};
 pub(crate) use self::transaction::{Subject, Transaction};
 
@@ -57,6 +63,7 @@ pub struct Model {
     pub(crate) pieces: Table<PieceKey, Piece>,
     pub(crate) banks: Table<Uuid, Bank>,
     pub(crate) regions: Table<RegionKey, Region>,
+    pub(crate) usage: Table<(Date, TenantName), Usage>,
     pub(crate) by: Indexes,
     pub(crate) observed: Observed,
 }
@@ -87,6 +94,11 @@ pub(crate) struct Indexes {
     bank_fabric: Index<FabricName, Uuid>,
     bank_device: Index<DeviceId, Uuid>,
     bank_region: Index<RegionKey, Uuid>,
+    tenant: Index<TenantName, CompositionKey>,
+    host_owner: Index<HostName, TenantName>,
+    device_owner: Index<DeviceId, TenantName>,
+    queue: OrdSet<(Generation, CompositionKey)>,
+    deadlines: OrdSet<(Timestamp, Due)>,
     waste: OrdSet<DeviceId>,
     cleaning_hosts: OrdSet<HostName>,
 }
@@ -136,6 +148,7 @@ impl Model {
             .chain(self.pieces.values().cloned().map(Record::Piece))
             .chain(self.banks.values().cloned().map(Record::Bank))
             .chain(self.regions.values().cloned().map(Record::Region))
+            .chain(self.usage.values().cloned().map(Record::Usage))
     }
 
     /// Puts or removes a record, and returns the one that had its key.
@@ -166,6 +179,7 @@ impl Model {
             Record::Piece(it) => write!(pieces, Piece, it, (it.device, it.span.offset)),
             Record::Bank(it) => write!(banks, Bank, it, it.id),
             Record::Region(it) => write!(regions, Region, it, it.key.clone()),
+            Record::Usage(it) => write!(usage, Usage, it, (it.day, it.tenant.clone())),
         };
         if let Some(old) = &old {
             self.by.set(old, false);
@@ -341,6 +355,14 @@ impl Indexes {
                 }
             }
             Record::Composition(composition) => {
+                let key = &composition.key;
+                self.tenant.set(key.tenant.clone(), key.clone(), member);
+                if let Some(ticket) = &composition.ticket {
+                    mark(&mut self.queue, (ticket.number, key.clone()), member);
+                }
+                if let Some(time) = composition.deadline() {
+                    mark(&mut self.deadlines, (time, Due::Composition(key.clone())), member);
+                }
                 for host in &composition.shape.hosts {
                     self.composed_host.set(host.clone(), composition.key.clone(), member);
                 }
@@ -372,11 +394,20 @@ impl Indexes {
             }
             Record::Piece(piece) => self.set_piece(piece, member),
             Record::Bank(bank) => self.set_bank(bank, member),
-            Record::Term(_)
-            | Record::Tenant(_)
-            | Record::Agent(_)
-            | Record::Volume(_)
-            | Record::Region(_) => {}
+            Record::Tenant(it) => {
+                it.hosts
+                    .iter()
+                    .for_each(|host| self.host_owner.set(host.clone(), it.name.clone(), member));
+                it.devices
+                    .iter()
+                    .for_each(|id| self.device_owner.set(*id, it.name.clone(), member));
+            }
+            Record::Volume(volume) => {
+                if let Some(time) = volume.expires_at {
+                    mark(&mut self.deadlines, (time, Due::Volume(volume.key.clone())), member);
+                }
+            }
+            Record::Term(_) | Record::Agent(_) | Record::Region(_) | Record::Usage(_) => {}
         }
     }
 

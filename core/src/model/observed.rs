@@ -5,9 +5,11 @@ use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
 use jiff::Timestamp;
-use laneyard_api::agent::{AgentId, Binding, FabricOutcome, FabricReport, HostOutcome, HostReport};
+use laneyard_api::agent::{
+    AgentId, Binding, FabricOutcome, FabricReport, HostOutcome, HostReport, Vitals,
+};
 use laneyard_api::machine::Machine;
-use laneyard_api::{FabricName, Hop, HostName, Port};
+use laneyard_api::{DeviceId, FabricName, Hop, HostName, Port};
 
 use super::Model;
 use super::records::{Claim, Device};
@@ -41,6 +43,9 @@ pub(crate) struct Session {
     pub(crate) report: Option<Report>,
     pub(crate) survey: Option<Arc<Machine>>,
     pub(crate) watches: OrdMap<String, Watch>,
+    pub(crate) vitals: Arc<Vitals>,
+    /// Since when nothing on its host has had each of these open.
+    pub(crate) idle: OrdMap<DeviceId, Timestamp>,
 }
 
 /// A link, and how its count of errors has grown.
@@ -124,6 +129,9 @@ impl Model {
     pub(crate) fn agent_condition(&self, agent: &AgentId) -> Option<String> {
         match self.observed.sessions.get(agent) {
             None if self.is_enrolled(agent) => Some("is offline".to_owned()),
+            None if self.agent(agent).is_some_and(|it| it.invitation.is_none()) => {
+                Some("has been revoked, and must be enrolled again".to_owned())
+            }
             None => Some("has not enrolled".to_owned()),
             Some(session) => match (session.problem(), &session.report) {
                 (Some(problem), _) => Some(format!("cannot act: {problem}")),

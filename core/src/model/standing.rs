@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use laneyard_api::agent::{AgentId, Binding, HostOutcome};
-use laneyard_api::rest::DeviceState;
+use laneyard_api::rest::{CompositionState, DeviceState};
 use laneyard_api::{HostName, Kind, TenantName};
 
 use super::Model;
@@ -107,7 +107,9 @@ impl Model {
     pub(crate) fn tenants_on(&self, host: &HostName) -> BTreeSet<&TenantName> {
         let owners = self.load_of(host).filter_map(|it| self.allocation(it.id)?.composition());
         let owners = owners.chain(self.banks_on(host).filter_map(|bank| bank.owner.as_ref()));
-        owners.chain(self.compositions_on(host)).map(|key| &key.tenant).collect()
+        // One that has failed stays listed, and holds nothing.
+        let is_live = |key: &&_| self.compositions[*key].state != CompositionState::Failed;
+        owners.chain(self.compositions_on(host).filter(is_live)).map(|key| &key.tenant).collect()
     }
 
     /// A device that a host has only to clean it, and whose data is not this tenant's.

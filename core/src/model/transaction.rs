@@ -42,6 +42,7 @@ pub(crate) enum Subject<'a> {
     Mount(&'a CompositionKey, &'a HostName),
 }
 
+#[derive(Clone)]
 pub(crate) struct Transaction {
     step: Step,
     pub(crate) now: Timestamp,
@@ -251,7 +252,7 @@ impl Transaction {
                 self.hosts_to_review.insert(host.name.clone());
                 self.revisit_claims(&AgentId::Host(host.name.clone()));
             }
-            Record::Term(_) | Record::Tenant(_) | Record::Token(_) => {}
+            Record::Term(_) | Record::Tenant(_) | Record::Token(_) | Record::Usage(_) => {}
         }
     }
 

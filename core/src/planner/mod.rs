@@ -27,8 +27,8 @@ pub(crate) use self::memory::{
     stripes_for,
 };
 pub(crate) use self::needs::answering;
-pub(crate) use self::pool::closed_to;
 use self::pool::{Pool, Tie, Unit, View};
+pub(crate) use self::pool::{closed_to, off_limits};
 use self::refusal::Obstruction;
 pub(crate) use self::room::{is_drawing, landings, slot_for, usable_ports};
 pub(crate) use self::storage::{drives_for, scratch};
@@ -46,8 +46,31 @@ pub(crate) struct Share {
     pub(crate) memory: Provision,
 }
 
-pub(crate) fn plan(model: &Model, key: &CompositionKey, spec: &Spec) -> Result<Plan, Problem> {
-    attempt(model, key, spec, View::Now).map_err(|found| refusal::explain(model, key, spec, found))
+/// It passes over the free devices in `shunned`.
+pub(crate) fn plan(
+    model: &Model,
+    key: &CompositionKey,
+    spec: &Spec,
+    shunned: &BTreeSet<DeviceId>,
+) -> Result<Plan, Problem> {
+    let mut pool = Pool::new(model, key, spec, View::Now);
+    pool.shunned = Some(shunned);
+    choose_warily(pool, spec).map_err(|found| refusal::explain(model, key, spec, found))
+}
+
+pub(crate) fn obstacle_now(model: &Model, key: &CompositionKey, spec: &Spec) -> Option<Problem> {
+    attempt(model, key, spec, View::Now).err().map(|found| refusal::verdict(model, found, None))
+}
+
+/// Devices that it could have on an idle rack.
+pub(crate) fn when_idle(
+    model: &Model,
+    key: &CompositionKey,
+    spec: &Spec,
+) -> Result<Vec<DeviceId>, Problem> {
+    let plan = attempt(model, key, spec, View::Idle)
+        .or_else(|_| plan(model, key, spec, &BTreeSet::new()))?;
+    Ok(plan.into_iter().flat_map(|share| share.devices).collect())
 }
 
 /// Whether a host can be given these devices, which are claimed elsewhere now.
@@ -127,7 +150,10 @@ fn attempt(
     spec: &Spec,
     view: View,
 ) -> Result<Plan, Obstruction> {
-    let mut pool = Pool::new(model, key, spec, view);
+    choose_warily(Pool::new(model, key, spec, view), spec)
+}
+
+fn choose_warily<'a>(mut pool: Pool<'a>, spec: &'a Spec) -> Result<Plan, Obstruction> {
     match choose_what_fits(&mut pool, spec) {
         Err(_) if pool.stop_being_wary() => choose_what_fits(&mut pool, spec),
         result => result,

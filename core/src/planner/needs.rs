@@ -40,7 +40,10 @@ enum Role {
 impl Need {
     pub(super) fn takes(&self, pool: &Pool, device: &Device) -> bool {
         let (model, is_now) = (pool.model, pool.view == View::Now);
-        let is_spoken_for = || device.volume.is_some() || model.mount_over(device).is_some();
+        let is_spoken_for = || {
+            device.volume.is_some() && !pool.is_asked_back(device)
+                || model.mount_over(device).is_some()
+        };
         suits(&self.request, device)
             && match self.role {
                 Role::Pinned => true,

@@ -4,8 +4,9 @@ use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
+use laneyard_api::agent::Binding;
 use laneyard_api::agent::{AgentId, HostOutcome};
-use laneyard_api::rest::{DeviceState, Phase};
+use laneyard_api::rest::{CompositionState, DeviceState, Phase};
 use laneyard_api::{DeviceId, FabricName, HostName, Kind, Locality, RegionName, Spec, TenantName};
 
 use super::basket::group_by;
@@ -13,7 +14,7 @@ use super::memory::Stock;
 use super::refusal::Obstruction;
 use super::room;
 use crate::model::Model;
-use crate::model::records::{CompositionKey, Device, Goal, VolumeKey};
+use crate::model::records::{CompositionKey, Device, Goal, Volume, VolumeKey};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum View {
@@ -97,6 +98,7 @@ pub(super) struct Pool<'a> {
     /// Filled as hosts need them, so that other fabrics cost nothing.
     fabrics: BTreeMap<&'a FabricName, Vec<Unit<'a>>>,
     taken: BTreeSet<DeviceId>,
+    pub(super) shunned: Option<&'a BTreeSet<DeviceId>>,
     pub(super) stock: Stock,
     /// How many more hosts each region has been planned for.
     pub(super) sharers: BTreeMap<RegionName, usize>,
@@ -115,6 +117,8 @@ impl<'a> Pool<'a> {
         view: View,
     ) -> Self {
         let current = model.compositions.get(key).filter(|_| view == View::Now);
+        // One that has failed has let go of its hosts, and another tenant may have them by now.
+        let current = current.filter(|it| it.state != CompositionState::Failed);
         let current_hosts = current.iter().flat_map(|it| &it.shape.hosts).collect();
         Self {
             model,
@@ -125,6 +129,7 @@ impl<'a> Pool<'a> {
             traffic: BTreeMap::new(),
             fabrics: BTreeMap::new(),
             taken: BTreeSet::new(),
+            shunned: None,
             stock: Stock::default(),
             sharers: BTreeMap::new(),
             is_wary: true,
@@ -202,6 +207,18 @@ impl<'a> Pool<'a> {
     fn is_wanted(&self, volume: &VolumeKey) -> bool {
         let mut named = self.spec.storage.iter().filter_map(|entry| entry.volume.as_ref());
         volume.tenant == self.key.tenant && named.any(|name| *name == volume.name)
+            || self.model.drives_of(volume).any(|it| self.is_asked_back(it))
+    }
+
+    /// A raw drive that a lease has left behind is had back by its id.
+    pub(super) fn is_asked_back(&self, drive: &Device) -> bool {
+        let model = self.model;
+        let is_left_raw = |it: &Volume| {
+            it.key.tenant == self.key.tenant && it.expires_at.is_some() && it.array.format.is_none()
+        };
+        let mut ids = self.spec.devices.iter().flat_map(|it| &it.ids);
+        drive.volume.as_ref().is_some_and(|key| is_left_raw(&model.volumes[key]))
+            && ids.any(|id| model.device(id).is_ok_and(|it| it.id == drive.id))
     }
 
     pub(super) fn take(&mut self, units: &[Unit]) {
@@ -221,6 +238,13 @@ impl<'a> Pool<'a> {
                     state => state == DeviceState::Free,
                 };
                 let tie = if devices.iter().any(is_wanted) { Tie::Reserved } else { Tie::Free };
+                let is_barred = |it: &&Device| {
+                    model.is_reserved_against(it, &self.key.tenant)
+                        || self.shunned.is_some_and(|all| all.contains(&it.id))
+                };
+                if tie == Tie::Free && devices.iter().any(is_barred) {
+                    return None;
+                }
                 (self.view == View::Idle || devices.iter().all(is_ours)).then_some((tie, None))?
             }
             Some(allocation) if allocation.composition() == Some(self.key) => {
@@ -244,7 +268,7 @@ impl<'a> Pool<'a> {
         let withheld = |device: &Device| {
             let owner =
                 model.allocation(device.id).and_then(|it| Some((it.composition()?, &it.goal)));
-            match (owner, model.standing(device)) {
+            match (owner, model.standing_for(device, Some(&self.key.tenant))) {
                 (Some((key, _)), _) if key.tenant != self.key.tenant => {
                     Some("is claimed by another tenant".to_owned())
                 }
@@ -310,10 +334,26 @@ pub(super) fn check_reach(
     })
 }
 
-/// Why a host may not serve a tenant, for the sake of others' data.
+/// Why a host is not for a tenant, whatever is lent.
+pub(crate) fn off_limits(model: &Model, host: &HostName, tenant: &TenantName) -> Option<String> {
+    let has_its_own = model.tenants.get(tenant).is_some_and(|it| !it.hosts.is_empty());
+    match model.owner_of(host) {
+        _ if model.hosts.get(host)?.cleaning => {
+            Some(format!("{host} is a cleaning host, and takes no compositions"))
+        }
+        Some(owner) if owner != tenant => Some(format!("{host} belongs to another tenant")),
+        None if has_its_own => Some(format!("{host} is not one of tenant {tenant}'s hosts")),
+        _ => None,
+    }
+}
+
+/// Why a host may not serve a tenant now, for the sake of others' data.
 pub(crate) fn closed_to(model: &Model, host: &HostName, tenant: &TenantName) -> Option<String> {
-    if model.hosts.get(host)?.cleaning {
-        return Some(format!("{host} is a cleaning host, and takes no compositions"));
+    if let Some(why) = off_limits(model, host, tenant) {
+        return Some(why);
+    }
+    if model.tenants_on(host).iter().any(|other| *other != tenant) {
+        return Some(format!("{host} is serving another tenant"));
     }
     let waste = model.others_waste_on(host, tenant)?.id;
     Some(format!("{host} is cleaning {waste}, which may hold another tenant's data"))
@@ -331,7 +371,7 @@ pub(super) fn check_host(
         Ok(_) if model.adapters(name).is_empty() => Some(format!(
             "{name} is not cabled to any fabric; add it to a fabric agent's configuration"
         )),
-        Ok(host) if view == View::Idle => closed_to(model, name, tenant).filter(|_| host.cleaning),
+        Ok(_) if view == View::Idle => off_limits(model, name, tenant),
         Ok(host) => {
             let agent = || model.agent_trouble(&AgentId::Host(name.clone()));
             let stuck = || Some(format!("{name} needs a restart: {}", model.stuck_on(name)?));
@@ -346,10 +386,27 @@ pub(super) fn check_host(
             };
             (host.maintenance.as_ref().map(|why| format!("{name} is in maintenance: {why}")))
                 .or_else(|| closed_to(model, name, tenant))
+                .or_else(|| unknown_user(model, name, tenant))
                 .or_else(|| agent().filter(|_| !host.changes_only_while_off()))
                 .or_else(stuck)
                 .or_else(blind)
         }
     };
     why.map_or(Ok(()), |why| Err(Obstruction::Host { host: name.clone(), why }))
+}
+
+/// Foreign devices may be any tenant's, such as those of a composition that a restore has lost.
+fn unknown_user(model: &Model, host: &HostName, tenant: &TenantName) -> Option<String> {
+    let is_its = model.owner_of(host) == Some(tenant) || model.tenants_on(host).contains(tenant);
+    if model.tenants.len() == 1 || is_its {
+        return None;
+    }
+    let foreign = model.adapters(host).into_iter().find_map(|(fabric, adapter)| {
+        let is_here = |it: &&Device| matches!(model.binding(it), Some(Binding::Bound { upstream, .. }) if *upstream == adapter.port);
+        model.devices_in(fabric).filter(is_here).find(|it| model.standing(it).0 == DeviceState::Foreign)
+    })?;
+    Some(format!(
+        "{host} has the foreign device {}, which may be another tenant's until it is adopted",
+        foreign.id
+    ))
 }

@@ -147,9 +147,9 @@ impl Obstruction {
             }
             Self::Hosts { hosts, available } => {
                 let able = if view == View::Now {
-                    "online and cabled"
+                    "online, cabled and open to this tenant"
                 } else {
-                    "known, cabled and able to hot-plug"
+                    "known, cabled, able to hot-plug and open to this tenant"
                 };
                 format!("the request is for {hosts}, but {} {able}", only(*available))
             }
@@ -312,6 +312,10 @@ fn shortage(
 ) -> String {
     let (suitable, others): (Vec<_>, Vec<_>) = reach.into_iter().partition(|it| suits(request, it));
     let mut notes = Vec::new();
+    let set_aside = suitable.iter().filter(|it| model.reserver_of(it.id).is_some()).count();
+    if set_aside > 0 {
+        notes.push(format!("{set_aside} set aside for particular tenants"));
+    }
     if view == View::Now {
         for (state, devices) in group_by(&suitable, |device| model.standing(device).0) {
             let reason = model.standing(devices[0]).1.map(|why| format!(": {why}"));
@@ -319,7 +323,7 @@ fn shortage(
                 notes.push(format!("{} {state}{}", devices.len(), reason.unwrap_or_default()));
             }
         }
-    } else if suitable.len() > available {
+    } else if suitable.len() > available + set_aside {
         notes.push("the request's other entries take the rest".to_owned());
     } else if !others.is_empty() {
         let models = group_by(others, |device| device.model.clone());

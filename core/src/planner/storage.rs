@@ -7,8 +7,8 @@ use laneyard_api::limits::DRIVES_PER_MOUNT;
 use laneyard_api::rest::DeviceState;
 use laneyard_api::{
     Code, CompositionId, DeviceId, Filesystem, Gds, HostName, Kind, Layout, MountPoint, Obstacle,
-    ObstacleKind, Problem, Raid, Redundancy, Spec, StorageRequest, Uuid, Verdict, VolumeSpec,
-    count_of,
+    ObstacleKind, Problem, Raid, Redundancy, Spec, StorageRequest, TenantName, Uuid, Verdict,
+    VolumeSpec, count_of,
 };
 
 use super::basket::{Basket, group_by};
@@ -128,7 +128,11 @@ fn lack(pool: &Pool, name: &HostName, request: &StorageRequest, array: &Array) -
 }
 
 /// Drives of one sort, as few as will do and as close together, by preference beside GPUs.
-pub(crate) fn drives_for(model: &Model, spec: &VolumeSpec) -> Result<Vec<DeviceId>, Problem> {
+pub(crate) fn drives_for(
+    model: &Model,
+    tenant: &TenantName,
+    spec: &VolumeSpec,
+) -> Result<Vec<DeviceId>, Problem> {
     let fabric = spec.fabric.as_ref().map(|name| model.fabric(name)).transpose()?;
     let unit =
         |drive: &Device| model.devices_at(&drive.place.fabric_port()).filter(|it| it.present);
@@ -142,7 +146,11 @@ pub(crate) fn drives_for(model: &Model, spec: &VolumeSpec) -> Result<Vec<DeviceI
                 .as_ref()
                 .is_none_or(|query| query.matches(it.vendor.as_deref(), &it.model))
         })
-        .filter(|it| unit(it).all(|other| other.id.kind == Kind::Nvme));
+        .filter(|it| {
+            unit(it).all(|other| {
+                other.id.kind == Kind::Nvme && !model.is_reserved_against(other, tenant)
+            })
+        });
     let copies = if spec.redundancy == Redundancy::Mirror { 2 } else { 1 };
     let mut options = Vec::new();
     for ((_, sort), all) in group_by(suitable, |it| (it.place.fabric.clone(), sort_of(it))) {

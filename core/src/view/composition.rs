@@ -73,7 +73,12 @@ pub fn outline(model: &Model, composition: &Composition) -> rest::Composition {
         etag: composition.etag.clone(),
         created_at: composition.created_at,
         created_by: composition.created_by.clone(),
-        expires_at: None,
+        expires_at: composition.lease.map(|it| it.expires_at),
+        queue: composition.ticket.as_ref().map(|own| rest::Queued {
+            position: 1 + model.queue().take_while(|(_, it)| it.number < own.number).count(),
+            waiting_for: own.waiting_for.clone(),
+            expires_at: own.expires_at,
+        }),
         claims,
         erases: erases(model, &composition.key).chain(files).collect(),
         memory: memory::of_composition(model, composition),
@@ -141,4 +146,10 @@ pub(super) fn claim(model: &Model, allocation: &Allocation) -> Option<rest::Clai
         region: None,
         numa_node: None,
     })
+}
+
+/// With a tenant, others' requests are left out.
+pub fn queue(model: &Model, seen_by: Option<&TenantName>) -> Vec<rest::Composition> {
+    let seen = model.queue().filter(|(it, _)| seen_by.is_none_or(|own| *own == it.key.tenant));
+    seen.map(|(it, _)| outline(model, it)).collect()
 }

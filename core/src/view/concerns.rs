@@ -136,18 +136,28 @@ fn is_overdue(is_cleaning: bool, since: Timestamp, now: Timestamp) -> bool {
         .is_ok_and(|waited: Duration| waited > if is_cleaning { USUAL_CLEANING } else { USUAL })
 }
 
+pub(super) fn is_stuck(it: &rest::Claim, now: Timestamp) -> bool {
+    let is_overdue = is_overdue(it.phase.is(Phase::Cleaning), it.since, now);
+    it.code.is_some() || it.needs_power_off || !it.phase.is(Phase::Ready) && is_overdue
+}
+
 pub(super) fn of_composition(
     model: &Model,
     composition: &Composition,
     now: Timestamp,
 ) -> Option<Concern> {
     let Composition { key, state, stage, last_error, .. } = composition;
-    if *state == CompositionState::Ready && *stage == Stage::Settled && last_error.is_none() {
-        return None;
-    }
     let about = |trouble, detail| {
         owned_by(&key.tenant, concern(trouble, Noun::Composition, &key.name, detail))
     };
+    if *state == CompositionState::Ready && *stage == Stage::Settled && last_error.is_none() {
+        let end = composition.lease.filter(|it| it.warns_at.is_none())?.expires_at;
+        let fix = Some("Renew it, or let it be decomposed".into());
+        return Some(Concern {
+            fix,
+            ..about(Trouble::Undecided, format!("its lease ends at {end:.0}"))
+        });
+    }
     let shown = super::outline(model, composition);
     let of_claim = |it: &rest::Claim| {
         Some(format!("{} on {} waits for {}", it.device, it.host, it.waiting_for.as_ref()?))
@@ -163,11 +173,11 @@ pub(super) fn of_composition(
     if let Some(why) = shown.mounts.iter().filter(|it| it.code.is_some()).find_map(of_mount) {
         return Some(about(Trouble::Stuck, why));
     }
-    let is_stuck = |it: &&rest::Claim| {
-        let is_overdue = is_overdue(it.phase.is(Phase::Cleaning), it.since, now);
-        it.code.is_some() || it.needs_power_off || !it.phase.is(Phase::Ready) && is_overdue
-    };
-    let stuck = shown.claims.iter().filter(is_stuck).min_by_key(|it| (it.code.is_none(), it.since));
+    let stuck = shown
+        .claims
+        .iter()
+        .filter(|it| is_stuck(it, now))
+        .min_by_key(|it| (it.code.is_none(), it.since));
     if let Some((claim, why)) = stuck.and_then(|it| Some((it, of_claim(it)?))) {
         return Some(Concern { since: Some(claim.since), ..about(Trouble::Stuck, why) });
     }

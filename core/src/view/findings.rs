@@ -67,8 +67,8 @@ pub(super) fn of_device(model: &Model, device: &Device) -> Vec<Finding> {
 pub(super) fn frozen(Fabric { name, frozen, .. }: &Fabric) -> Option<Finding> {
     frozen.then(|| {
         let detail = format!(
-            "fabric {name} is frozen: its agents have had orders that this database does not know \
-             of, as after a restore"
+            "fabric {name} is frozen: its agents may have had orders that this database does not \
+             know of, as after a restore"
         );
         let fix =
             format!("See what `laneyard fabrics adopt {name} --dry-run` would do, then adopt it");
@@ -88,9 +88,9 @@ pub(super) fn of_host(model: &Model, host: &Host) -> Vec<Finding> {
         found.push(code.found(Severity::Problem, detail, fix))
     };
     if let Some(trouble) = model.agent_trouble(&agent).filter(|_| !host.agentless) {
-        let fix = format!(
-            "Start it. If the host is to run none: `laneyard hosts set {name} --agentless`"
-        );
+        let start = if model.is_enrolled(&agent) { "Start it" } else { "Enrol and start it" };
+        let fix =
+            format!("{start}. If the host is to run none: `laneyard hosts set {name} --agentless`");
         problem(Code::AgentAway, trouble, &fix);
     }
     if model.adapters(name).is_empty() {

@@ -125,7 +125,7 @@ fn piece(model: &Model, piece: &Piece, seen_by: Option<&TenantName>) -> rest::Pi
 }
 
 /// How much of a memory device could be lent now.
-pub(super) fn free(model: &Model, device: &Device) -> ByteSize {
+pub(crate) fn free(model: &Model, device: &Device) -> ByteSize {
     let holes = model.holes(device).into_iter().filter(|_| model.hindrance(device).is_none());
     ByteSize(holes.map(|hole| hole.size).sum())
 }

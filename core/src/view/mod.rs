@@ -4,10 +4,12 @@
 mod composition;
 mod concerns;
 mod findings;
+mod gauges;
 mod memory;
 mod sides;
 mod storage;
 mod summary;
+mod usage;
 mod waiting;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -20,13 +22,16 @@ use laneyard_api::{
 };
 
 pub(crate) use self::composition::erases;
-pub use self::composition::{Outcome, composition, compositions, outcome, outline};
+pub use self::composition::{Outcome, composition, compositions, outcome, outline, queue};
 pub use self::findings::host_check;
 pub(crate) use self::findings::{link_findings, strays};
+pub use self::gauges::{Gauges, LabelValues, gauges};
+pub(crate) use self::memory::free as free_memory;
 pub use self::memory::{is_being_cleared, region, regions};
 pub use self::sides::device_views;
 pub use self::storage::{is_verifying, volume, volumes};
 pub use self::summary::summary;
+pub use self::usage::usage;
 use crate::model::Model;
 use crate::model::records::{Device, Fabric, Host, Tenant, Token};
 use crate::{director, planner};
@@ -41,7 +46,7 @@ pub fn devices(model: &Model, cursor: Option<DeviceId>) -> impl Iterator<Item = 
 
 /// With a tenant, other tenants' names are left out.
 pub fn device(model: &Model, device: &Device, seen_by: Option<&TenantName>) -> rest::Device {
-    let (state, reason) = model.standing(device);
+    let (state, reason) = model.standing_for(device, seen_by);
     let allocation = model.allocation(device.id);
     let job = allocation.filter(|it| it.composition().is_none()).and(model.claim(device.id));
     let reason = match job.and_then(|claim| waiting::waiting_for(model, claim)) {
@@ -82,6 +87,10 @@ pub fn device(model: &Model, device: &Device, seen_by: Option<&TenantName>) -> r
         shares_port_with: neighbours.map(|neighbour| neighbour.id).collect(),
         hosts: host.into_iter().cloned().collect(),
         tenant: owner.map(|it| &it.tenant).or(volume.map(|it| &it.tenant)).cloned(),
+        reserved_for: model
+            .reserver_of(device.id)
+            .filter(|it| seen_by.is_none_or(|own| own == *it))
+            .cloned(),
         volume: volume.map(|it| it.name.clone()),
         composition: owner.map(|owner| owner.name.clone()),
         pci_id: device.pci_id,
@@ -151,6 +160,7 @@ pub fn host(model: &Model, host: &Host, tenant: &TenantName) -> rest::Host {
         name: name.clone(),
         agent: agent_status(model, &agent),
         labels: facts.map(|facts| facts.labels.clone()).unwrap_or_default(),
+        closed: planner::closed_to(model, name, tenant),
         adapters: adapters.collect(),
         devices: Vec::from_iter(
             model
@@ -263,8 +273,12 @@ pub fn tenants(model: &Model, cursor: Option<TenantName>) -> impl Iterator<Item 
     model.tenants.range(after(cursor)).map(|(_, tenant)| &**tenant)
 }
 
-pub fn tenant(tenant: &Tenant) -> rest::Tenant {
-    rest::Tenant { name: tenant.name.clone(), created_at: tenant.created_at }
+pub fn tenant(model: &Model, tenant: &Tenant) -> rest::Tenant {
+    let Tenant { name, created_at, quota, hosts, devices, max_lease, grace, etag } = tenant.clone();
+    let used = quota.iter().map(|limit| model.held_under(&name, limit)).collect();
+    let devices = devices.into_iter().map(Into::into).collect();
+    let settings = rest::TenantSettings { quota, hosts, devices, max_lease, grace };
+    rest::Tenant { name, created_at, settings, used, etag }
 }
 
 pub fn tokens<'a>(
@@ -281,7 +295,10 @@ pub fn token(token: &Token) -> rest::Token {
         name: token.name.clone(),
         tenant: token.tenant.clone(),
         role: token.role.into(),
+        rights: token.rights().into_iter().map(Into::into).collect(),
         created_at: token.created_at,
+        expires_at: token.expires_at,
+        person: token.person.clone(),
         token: None,
     }
 }

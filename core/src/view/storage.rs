@@ -231,5 +231,6 @@ pub fn volume(model: &Model, volume: &Volume) -> rest::Volume {
         etag: volume.etag.clone(),
         created_at: volume.created_at,
         created_by: volume.created_by.clone(),
+        expires_at: volume.expires_at,
     }
 }

@@ -27,7 +27,7 @@ pub fn summary(model: &Model, seen_by: Option<&TenantName>, now: Timestamp) -> S
         let (mut devices, mut found) = (Tally::default(), concerns::of_fabric(model, fabric));
         let is_in_service = concerns::is_in_service(model, fabric);
         for device in model.devices_in(&fabric.name) {
-            let (state, _) = model.standing(device);
+            let (state, _) = model.standing_for(device, seen_by);
             devices.add(state.as_str());
             stock.entry((device.id.kind, &device.model)).or_default().add(state.as_str());
             add_memory(model, device, &mut summary.memory);

@@ -6,16 +6,18 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
 use jiff::Timestamp;
-use laneyard_api::agent::{AgentId, EnrolmentToken};
-use laneyard_api::limits::ENROLMENT_LIFE;
-use laneyard_api::rest::{Enrolment, EnrolmentRequest, Page, Role, Tenant, Token, TokenRequest};
+use laneyard_api::agent::{AgentId, AgentKind, EnrolmentToken};
+use laneyard_api::limits::{ENROLMENT_LIFE, LEASE};
+use laneyard_api::rest::{
+    Enrolment, EnrolmentRequest, Page, Right, Role, Tenant, TenantSettings, Token, TokenRequest,
+};
 use laneyard_api::{Code, Fingerprint, Period, TenantName, TokenName};
-use laneyard_core::{Action, Model, view};
+use laneyard_core::{Action, Model, records, view};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::auth::{Admin, Caller};
-use super::extract::{Conditions, Document, Nothing, Paging, Path, Query, invalid};
+use super::extract::{Conditions, Document, Nothing, Optional, Paging, Path, Query, invalid};
 use super::{App, Reply, refuse};
 use crate::secret;
 
@@ -29,6 +31,7 @@ pub(super) fn routes() -> OpenApiRouter<App> {
         .routes(routes!(list_tokens, create_token))
         .routes(routes!(revoke_token))
         .routes(routes!(create_enrolment))
+        .routes(routes!(revoke_agent))
 }
 
 fn token_by_hash(model: &Model, hash: Fingerprint) -> Reply<Token> {
@@ -54,7 +57,7 @@ async fn list_tenants(
     let model = app.writer.snapshot();
     let items = view::tenants(&model, paging.cursor()?)
         .filter(|tenant| caller.confined_to().is_none_or(|own| *own == tenant.name))
-        .map(view::tenant);
+        .map(|tenant| view::tenant(&model, tenant));
     Ok(paging.page(items, |tenant| tenant.name.to_string()))
 }
 
@@ -70,13 +73,15 @@ async fn get_tenant(
     if let Some(own) = caller.confined_to().filter(|own| **own != name) {
         return Err(refuse(Code::Forbidden, format!("this request is only for tenant {own}")));
     }
-    Ok(Json(view::tenant(app.writer.snapshot().tenant(&name)?)))
+    let model = app.writer.snapshot();
+    Ok(Json(view::tenant(&model, model.tenant(&name)?)))
 }
 
-/// Create a tenant
+/// Create or change a tenant
 ///
-/// For administrators. Repeatable, and honours `If-None-Match: *`.
-#[utoipa::path(put, path = "/tenants/{name}", tag = "access", params(("name" = TenantName, Path)),
+/// For administrators. A body replaces all its settings; without one, they stay. Repeatable.
+#[utoipa::path(put, path = "/tenants/{name}", tag = "access",
+    params(("name" = TenantName, Path), Conditions), request_body = Option<TenantSettings>,
     responses((status = 200, description = "The tenant.", body = Tenant)))]
 async fn put_tenant(
     State(app): State<App>,
@@ -84,10 +89,11 @@ async fn put_tenant(
     Path(name): Path<TenantName>,
     Conditions(only_if): Conditions,
     _: Query<Nothing>,
+    Optional(settings): Optional<Option<TenantSettings>>,
 ) -> Reply<Json<Tenant>> {
-    let model =
-        app.act(&caller, Action::CreateTenant { name: name.clone(), only_if }, false).await?;
-    Ok(Json(view::tenant(model.tenant(&name)?)))
+    let action = Action::PutTenant { name: name.clone(), only_if, settings };
+    let model = app.act(&caller, action, false).await?;
+    Ok(Json(view::tenant(&model, model.tenant(&name)?)))
 }
 
 /// List tokens
@@ -114,11 +120,22 @@ async fn create_token(
     State(app): State<App>,
     Admin(caller): Admin,
     _: Query<Nothing>,
-    Document(TokenRequest { name, role }): Document<TokenRequest>,
+    Document(TokenRequest { name, role, rights, valid_for }): Document<TokenRequest>,
 ) -> Reply<(StatusCode, Json<Token>)> {
     let (secret, role) = (secret::token(), role.unwrap_or(Role::User));
     let hash = Fingerprint::of(&secret);
-    let action = Action::CreateToken { tenant: caller.tenant.clone(), name, role, hash };
+    if valid_for.is_some_and(|it| it.0.as_secs() == 0 || it.0 > LEASE) {
+        return Err(invalid(format!("`valid_for` must be from 1s to {}", Period(LEASE))));
+    }
+    let rights =
+        rights.map(|all| Right::ALL.iter().copied().filter(|it| all.contains(it)).collect());
+    let expires_at = valid_for.map(|it| Timestamp::now() + it.0);
+    let token = records::Token::new(caller.tenant.clone(), name, role, hash);
+    let token = records::Token { rights, expires_at, ..token };
+    for right in token.rights() {
+        caller.require_right(right, &format!("giving the new token `{right}` among its rights"))?;
+    }
+    let action = Action::CreateToken(token);
     let token = token_by_hash(&app.act(&caller, action, false).await?, hash)?;
     Ok((StatusCode::CREATED, Json(Token { token: Some(secret), ..token })))
 }
@@ -155,8 +172,27 @@ async fn create_enrolment(
     if life > ENROLMENT_LIFE {
         return Err(invalid("`valid_for` is over the limit of 30 days"));
     }
-    let token = EnrolmentToken { secret: secret::hex(), authority: app.authority.fingerprint() };
+    let token =
+        EnrolmentToken { secret: secret::hex(), authority: app.seat.authority.fingerprint() };
     let (secret, expires_at) = (Fingerprint::of(&token.secret), Timestamp::now() + life);
     app.act(&caller, Action::Invite { agent, secret, expires_at }, false).await?;
     Ok((StatusCode::CREATED, Json(Enrolment { kind, name, token: token.to_string(), expires_at })))
+}
+
+/// Revoke an agent's certificate
+///
+/// For administrators. The agent is cut off at once, and so is any unused enrolment token. What
+/// its host or fabric holds stays as it is.
+#[utoipa::path(delete, path = "/enrolments/{kind}/{name}", tag = "access",
+    params(("kind" = AgentKind, Path), ("name" = String, Path)),
+    responses((status = 204, description = "It no longer works.")))]
+async fn revoke_agent(
+    State(app): State<App>,
+    Admin(caller): Admin,
+    Path((kind, name)): Path<(AgentKind, String)>,
+    _: Query<Nothing>,
+) -> Reply<StatusCode> {
+    let agent = AgentId::new(kind, &name).map_err(invalid)?;
+    app.act(&caller, Action::RevokeAgent(agent), false).await?;
+    Ok(StatusCode::NO_CONTENT)
 }

@@ -1,4 +1,4 @@
-//! The two routes for agents. Each names whom the agent speaks for, and is refused unless the
+//! The routes for agents. Each names whom the agent speaks for, and is refused unless the
 //! token or certificate is that very agent's.
 
 use axum::extract::ws::rejection::WebSocketUpgradeRejection;
@@ -11,7 +11,7 @@ use laneyard_api::agent::{
 };
 use laneyard_api::limits::AGENT_MESSAGE_BYTES;
 use laneyard_api::{Code, Fingerprint};
-use laneyard_core::{Input, SessionId};
+use laneyard_core::{Action, Input, SessionId};
 use tokio::sync::watch;
 use tokio::time::{Instant, interval, timeout};
 
@@ -32,26 +32,52 @@ pub(super) async fn enrol(
     // Looked at here too, so that a stranger's body is never read.
     app.writer.snapshot().invitation(&agent, secret)?;
     let Document(CertificateRequest { csr_pem }) = Document::from_request(request, &app).await?;
-    let issued = app.authority.issue(&agent, &csr_pem)?;
+    let issued = app.seat.authority.issue(&agent, &csr_pem, app.seat.config.certificate_life())?;
     let (key, certificate) = (issued.key, issued.certificate);
     app.writer.submit(Input::Enrol { agent, secret, key, certificate }).await?;
-    Ok(Json(CertificateReply { certificate_pem: issued.certificate_pem }))
+    Ok(Json(issued.reply))
+}
+
+/// The certificate that it enrolled with, if the peer has that or a renewal of it.
+fn identify(app: &App, agent: &AgentId, peer: Option<Peer>) -> Reply<(Peer, Fingerprint)> {
+    // Told this, an agent tries the next director.
+    app.writer.can_write()?;
+    let model = app.writer.snapshot();
+    let known = peer.zip(model.agent(agent)).and_then(|(peer, it)| {
+        let enrolled = it.certificate?;
+        (peer.certificate == enrolled || Some(peer.key) == it.key()).then_some((peer, enrolled))
+    });
+    known.ok_or_else(|| {
+        refuse(Code::Unauthenticated, format!("this needs the certificate of {agent}; if that was revoked or replaced, enrol it again"))
+    })
+}
+
+pub(super) async fn renew(
+    State(app): State<App>,
+    Extension(peer): Extension<Option<Peer>>,
+    Path((kind, name)): Path<(AgentKind, String)>,
+    request: Request,
+) -> Reply<Json<CertificateReply>> {
+    let agent = AgentId::new(kind, &name).map_err(invalid)?;
+    let (Peer { key, .. }, _) = identify(&app, &agent, peer)?;
+    let Document(CertificateRequest { csr_pem }) = Document::from_request(request, &app).await?;
+    let issued = app.seat.authority.issue(&agent, &csr_pem, app.seat.config.certificate_life())?;
+    if issued.key != key {
+        return Err(invalid("a renewal keeps its key; for a new one, enrol again"));
+    }
+    let (actor, action) = (agent.to_string(), Action::RenewAgent { agent, key });
+    app.writer.submit(Input::Request { actor, action }).await?;
+    Ok(Json(issued.reply))
 }
 
 pub(super) async fn session(
     State(app): State<App>,
-    Extension(Peer(certificate)): Extension<Peer>,
+    Extension(peer): Extension<Option<Peer>>,
     Path((kind, name)): Path<(AgentKind, String)>,
     upgrade: Result<WebSocketUpgrade, WebSocketUpgradeRejection>,
 ) -> Reply {
     let agent = AgentId::new(kind, &name).map_err(invalid)?;
-    let enrolled = app.writer.snapshot().agent(&agent).and_then(|agent| agent.certificate);
-    let Some(certificate) = certificate.filter(|shown| Some(*shown) == enrolled) else {
-        return Err(refuse(
-            Code::Unauthenticated,
-            format!("this needs the certificate of {agent}"),
-        ));
-    };
+    let (_, certificate) = identify(&app, &agent, peer)?;
     let upgrade = upgrade.map_err(invalid)?.max_message_size(AGENT_MESSAGE_BYTES);
     Ok(upgrade.on_upgrade(async move |mut socket| {
         let session = SessionId(secret::number());

@@ -1,11 +1,14 @@
 //! Routes that compose, resize, move and decompose, and wait for the result.
 
+use std::time::Duration;
+
 use axum::Json;
 use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use laneyard_api::rest::{Composition, CompositionState, DeviceList, Page};
-use laneyard_api::{Code, CompositionId, CompositionName, HostName, Period, Spec};
+use laneyard_api::limits::QUEUE_TIME;
+use laneyard_api::rest::{Composition, CompositionState, DeviceList, Page, Renewal, Right};
+use laneyard_api::{Code, CompositionId, CompositionName, HostName, Kind, Period, Spec};
 use laneyard_core::records::{self, CompositionKey, Stage};
 use laneyard_core::view::{self, Outcome};
 use laneyard_core::{Action, Model, Precondition};
@@ -14,22 +17,26 @@ use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::auth::{Admin, Caller};
+use super::auth::{Caller, Operator};
 use super::extract::{
-    self, Both, Conditions, Document, Flag, Listing, Paging, Path, Query, Searching, Wait,
+    self, Both, Conditions, Document, Flag, Listing, Nothing, Paging, Path, Query, Searching, Wait,
     deadline, is_set,
 };
 use super::{App, Reply, refuse};
 
+const USUAL_QUEUE_TIME: Duration = Duration::from_secs(24 * 3600);
+
 pub(super) fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new()
         .routes(routes!(list_compositions))
+        .routes(routes!(list_queue))
         .routes(routes!(get_composition, put_composition, delete_composition))
         .routes(routes!(release_host))
         .routes(routes!(move_devices))
         .routes(routes!(remove_devices))
         .routes(routes!(adopt_devices))
         .routes(routes!(verify_composition))
+        .routes(routes!(renew_composition))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -70,15 +77,30 @@ struct Creation {
     /// With `false`, a composition that exists with another request is refused, not changed.
     #[param(value_type = Option<bool>)]
     resize: Option<Flag>,
-    /// Not supported yet: `true` is refused.
+    /// Let a new composition that does not fit now wait in the queue.
     #[param(value_type = Option<bool>)]
     queue: Option<Flag>,
+    /// The same, for so long: 24 hours by default, and 30 days at most.
+    queue_for: Option<Period>,
+}
+
+impl Creation {
+    fn patience(&self) -> Reply<Option<Duration>> {
+        match self.queue_for {
+            Some(Period(long)) if long > QUEUE_TIME => Err(extract::invalid(format!(
+                "`queue_for` is over the limit of {}",
+                Period(QUEUE_TIME)
+            ))),
+            Some(Period(given)) => Ok(Some(given)),
+            None => Ok(is_set(self.queue).then_some(USUAL_QUEUE_TIME)),
+        }
+    }
 }
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 struct Force {
-    /// For administrators: unbind devices that are in use, or whose host is silent. That can
+    /// With the right `force`: unbind devices that are in use, or whose host is silent. That can
     /// crash the host and lose unwritten data.
     #[param(value_type = Option<bool>)]
     force: Option<Flag>,
@@ -95,6 +117,32 @@ impl Change {
     }
 }
 
+/// One who may not erase another tenant's data may end only what holds none, and as it is now.
+fn guarding_data(
+    app: &App,
+    caller: &Caller,
+    key: &CompositionKey,
+    only_if: Precondition,
+) -> Reply<Precondition> {
+    let Err(refusal) = caller.require_leave_to_erase() else { return Ok(only_if) };
+    let model = app.writer.snapshot();
+    let Ok(it) = model.composition(key) else {
+        return Ok(Precondition { absent: true, ..only_if });
+    };
+    let shown = view::outline(&model, it);
+    if shown.claims.iter().any(|claim| [Kind::Nvme, Kind::Memory].contains(&claim.kind)) {
+        return Err(refusal);
+    }
+    let is_expected = only_if
+        .matches
+        .iter()
+        .all(|tags| tags.iter().any(|tag| [&it.etag, "*"].contains(&tag.as_str())));
+    Ok(Precondition {
+        matches: Some(Vec::from_iter(is_expected.then(|| it.etag.clone()))),
+        ..only_if
+    })
+}
+
 async fn submit(
     app: &App,
     caller: &Caller,
@@ -102,6 +150,9 @@ async fn submit(
     action: Action,
     change: &Change,
 ) -> Reply<Model> {
+    if is_set(change.allow_erase) {
+        caller.require_leave_to_erase()?;
+    }
     let accepted = app.act(caller, action, change.is_dry_run()).await?;
     if let Ok(asked) = accepted.composition(key)
         && is_set(change.allow_restart)
@@ -133,6 +184,17 @@ async fn list_compositions(
         .filter(|it| it.shape.spec.labels.include(&labels))
         .map(|it| show(&model, it));
     Ok(paging.page(items, |it| it.name.to_string()))
+}
+
+/// List the queue
+#[utoipa::path(get, path = "/queue", tag = "compositions",
+    responses((status = 200, description = "In order: the tenant's, or for an operator every tenant's.", body = Page<Composition>)))]
+async fn list_queue(
+    State(app): State<App>,
+    caller: Caller,
+    _: Query<Nothing>,
+) -> Json<Page<Composition>> {
+    Json(Page { items: view::queue(&app.writer.snapshot(), caller.confined_to()), next: None })
 }
 
 /// Show a composition
@@ -171,9 +233,6 @@ async fn put_composition(
     Conditions(only_if): Conditions,
     Document(spec): Document<Spec>,
 ) -> Reply {
-    if is_set(creation.queue) {
-        return Err(extract::invalid("`queue` is not supported yet: what does not fit is refused"));
-    }
     app.warm_up().await;
     let (key, may_resize) = (caller.key(name), creation.resize.is_none_or(|flag| flag.0));
     let action = Action::Compose {
@@ -182,6 +241,7 @@ async fn put_composition(
         spec,
         may_resize,
         allow_erase: change.may_erase(),
+        queue_for: creation.patience()?,
     };
     carry_out(&app, &caller, &key, action, &change).await
 }
@@ -234,7 +294,7 @@ async fn remove_devices(
 
 /// Adopt foreign devices
 ///
-/// For administrators. Devices that someone else has bound become this composition's, which is
+/// For operators. Devices that someone else has bound become this composition's, which is
 /// created if need be. No binding changes, and their users are not disturbed. Repeatable.
 #[utoipa::path(post, path = "/compositions/{name}/adopt", tag = "compositions",
     params(("name" = CompositionName, Path), Change, Conditions), request_body = DeviceList,
@@ -243,7 +303,7 @@ async fn remove_devices(
         (status = 202, description = "Their host has yet to confirm them.", body = Composition)))]
 async fn adopt_devices(
     State(app): State<App>,
-    Admin(caller): Admin,
+    Operator(caller): Operator,
     Path(name): Path<CompositionName>,
     Query(change): Query<Change>,
     Conditions(only_if): Conditions,
@@ -278,6 +338,28 @@ async fn verify_composition(
     let status =
         if view::is_verifying(&model, &key) { StatusCode::ACCEPTED } else { StatusCode::OK };
     Ok(show(status, &model, model.composition(&key)?))
+}
+
+/// Renew a composition's lease
+///
+/// It gives the end as a time, so it is repeatable. That may also be sooner than before.
+#[utoipa::path(post, path = "/compositions/{name}/renew", tag = "compositions",
+    params(("name" = CompositionName, Path), Conditions), request_body = Renewal,
+    responses((status = 200, description = "The composition.", body = Composition)))]
+async fn renew_composition(
+    State(app): State<App>,
+    caller: Caller,
+    Path(name): Path<CompositionName>,
+    _: Query<Nothing>,
+    Conditions(only_if): Conditions,
+    Document(Renewal { expires_at }): Document<Renewal>,
+) -> Reply {
+    let key = caller.key(name);
+    // A lease that is cut short ends in an erase as well.
+    let only_if = guarding_data(&app, &caller, &key, only_if)?;
+    let model =
+        app.act(&caller, Action::Renew { key: key.clone(), only_if, expires_at }, false).await?;
+    Ok(show(StatusCode::OK, &model, model.composition(&key)?))
 }
 
 async fn carry_out(
@@ -368,8 +450,9 @@ async fn decompose(
     Both(change, Force { force }): Both<Change, Force>,
 ) -> Reply {
     let (key, deadline, force) = (caller.key(name), deadline(change.wait)?, is_set(force));
+    let only_if = guarding_data(app, caller, &key, only_if)?;
     if force {
-        caller.require_admin("force")?;
+        caller.require_right(Right::Force, "forcing")?;
         // Straight after a start, every host would pass for silent.
         app.warm_up().await;
     }

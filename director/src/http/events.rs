@@ -51,6 +51,14 @@ impl About {
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
+struct Since {
+    /// Only events from this time on.
+    #[param(value_type = Option<String>, format = DateTime)]
+    since: Option<jiff::Timestamp>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
 struct Resume {
     /// The last sequence number seen; `Last-Event-ID` outranks it. By default, only new events come.
     #[param(value_type = Option<u64>)]
@@ -63,14 +71,16 @@ struct Resume {
 
 /// List the history
 ///
-/// A user sees their own tenant's events, and an administrator all. A search looks through 50,000
+/// A user sees their own tenant's events, and an operator all. A search looks through 50,000
 /// at a time, so a page may be short, or empty, and still have a `next`.
-#[utoipa::path(get, path = "/history", tag = "history", params(About, Searching, Paging),
+#[utoipa::path(get, path = "/history", tag = "history", params(About, Since, Searching, Paging),
     responses((status = 200, description = "Events, newest first.", body = Page<Event>)))]
 async fn list_history(
     State(app): State<App>,
     caller: Caller,
-    Query(Both(about, Both(Searching { search }, paging))): Query<Both<About, Listing>>,
+    Query(Both(Both(about, Since { since }), Both(Searching { search }, paging))): Query<
+        Both<Both<About, Since>, Listing>,
+    >,
 ) -> Reply<Json<Page<Event>>> {
     let (filter, wanted) = (about.filter(&app, &caller)?, paging.limit() + 1);
     let (mut before, mut found) = (paging.cursor::<u64>()?.unwrap_or(u64::MAX), Vec::new());
@@ -80,7 +90,9 @@ async fn list_history(
             rest = Some(before.to_string());
             break;
         }
-        let events = app.history.read(&filter, 0..=before.saturating_sub(1), true, batch).await?;
+        let range = 0..=before.saturating_sub(1);
+        let mut events = app.seat.database.events(&filter, range, true, batch).await?;
+        events.retain(|event| since.is_none_or(|since| event.time >= since));
         let Some(oldest) = events.last() else { break };
         (before, searched, batch) = (oldest.sequence, searched + events.len(), PAGE_ITEMS);
         found.extend(events.into_iter().filter(|event| search.finds(event)));
@@ -119,7 +131,7 @@ async fn stream_events(
             // The stream ends with its token or session.
             caller.credential.check(&model).ok()?;
             let new = after + 1..=model.sequence();
-            let events = app.history.read(&filter, new, false, PAGE_ITEMS).await.ok()?;
+            let events = app.seat.database.events(&filter, new, false, PAGE_ITEMS).await.ok()?;
             let is_full = events.len() == PAGE_ITEMS as usize;
             let seen = events.last().filter(|_| is_full).map_or(model.sequence(), |it| it.sequence);
             let notice =

@@ -3,7 +3,8 @@
 use axum::Json;
 use axum::extract::State;
 use laneyard_api::rest::{
-    CheckReport, Device, DeviceState, DeviceViews, Fabric, Host, Page, Summary,
+    CheckReport, Concern, Device, DeviceState, DeviceViews, Fabric, Host, Noun, Page, Summary,
+    Trouble,
 };
 use laneyard_api::{
     ChassisName, CompositionName, DeviceRef, FabricName, HostCheck, HostName, Kind, ModelQuery,
@@ -14,7 +15,7 @@ use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::auth::{Admin, Caller};
+use super::auth::{Caller, Operator};
 use super::extract::{self, Both, Listing, Nothing, Paging, Path, Query, Searching};
 use super::{App, Reply};
 
@@ -90,7 +91,24 @@ async fn summarise(
     _: Query<Nothing>,
 ) -> Reply<Json<Summary>> {
     let (model, now) = (app.writer.snapshot(), jiff::Timestamp::now());
-    super::off_thread(move || Json(view::summary(&model, caller.confined_to(), now))).await
+    let mut summary =
+        super::off_thread(move || view::summary(&model, caller.confined_to(), now)).await?;
+    if let Err(problem) = app.writer.can_write() {
+        let concern = Concern {
+            trouble: Trouble::Broken.into(),
+            about: Noun::Director.into(),
+            name: app.seat.url.clone(),
+            tenant: None,
+            detail: problem.detail,
+            fix: Some(
+                "Mend its database; until then all else here is as it was last stored".into(),
+            ),
+            since: None,
+        };
+        summary.concern_counts.add(Trouble::Broken.as_str());
+        summary.concerns.insert(0, concern);
+    }
+    Ok(Json(summary))
 }
 
 /// List devices
@@ -208,9 +226,9 @@ async fn check_host(
 
 /// Check the director's records
 ///
-/// For administrators. Runs the checker over the whole model.
+/// For operators. Runs the checker over the whole model.
 #[utoipa::path(get, path = "/check", tag = "inventory",
     responses((status = 200, description = "What is wrong: normally nothing.", body = CheckReport)))]
-async fn check(State(app): State<App>, _: Admin, _: Query<Nothing>) -> Json<CheckReport> {
+async fn check(State(app): State<App>, _: Operator, _: Query<Nothing>) -> Json<CheckReport> {
     Json(CheckReport { violations: laneyard_core::check(&app.writer.snapshot()) })
 }

@@ -9,10 +9,14 @@ mod doctor;
 mod events;
 mod extract;
 mod inventory;
+mod monitoring;
+mod oidc;
 mod openapi;
 mod regions;
 mod rehearsal;
 mod session;
+mod site;
+mod trace;
 mod upkeep;
 mod volumes;
 
@@ -23,7 +27,7 @@ use axum::extract::State;
 use axum::http::{HeaderValue, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
-use axum::{Json, Router, middleware};
+use axum::{Extension, Json, Router, middleware};
 use laneyard_api::{Code, Problem};
 use laneyard_core::{Action, Input, Model, step};
 use serde_json::{Value, json};
@@ -35,9 +39,10 @@ use utoipa_swagger_ui::SwaggerUi;
 use self::auth::Caller;
 pub use self::openapi::openapi;
 pub use self::rehearsal::Rehearsal;
-use crate::authority::Authority;
-use crate::store::{History, StoreError};
+pub(crate) use self::site::standby_router;
+use crate::store::StoreError;
 use crate::writer::Handle;
+use crate::{Error, Seat};
 
 /// How long after a start requests wait for agents to reconnect, rather than find nothing free.
 const WARM_UP: Duration = Duration::from_secs(5);
@@ -45,19 +50,24 @@ const WARM_UP: Duration = Duration::from_secs(5);
 #[derive(Clone)]
 pub(crate) struct App {
     pub(crate) writer: Handle,
-    pub(crate) authority: Arc<Authority>,
-    pub(crate) history: History,
+    pub(crate) seat: Arc<Seat>,
+    provider: Option<Arc<oidc::Provider>>,
     warm_at: Instant,
     /// Whether the listener that a request came in on has TLS.
     is_tls: bool,
     captures: Arc<Semaphore>,
+    backups: Arc<Semaphore>,
 }
 
 impl App {
-    pub(crate) fn new(writer: Handle, history: History, authority: Arc<Authority>) -> Self {
-        let (warm_at, captures) =
-            (Instant::now() + WARM_UP, Arc::new(Semaphore::new(doctor::CAPTURES)));
-        Self { writer, authority, history, warm_at, is_tls: true, captures }
+    pub(crate) fn new(seat: Arc<Seat>, writer: Handle) -> Result<Self, Error> {
+        let provider = seat.config.oidc.clone().map(|settings| {
+            let http = crate::outside_client(&settings.issuer, settings.ca.as_deref())?;
+            Ok::<_, Error>(Arc::new(oidc::Provider { settings, http }))
+        });
+        let [captures, backups] = [doctor::CAPTURES, 1].map(|most| Arc::new(Semaphore::new(most)));
+        let (provider, warm_at) = (provider.transpose()?, Instant::now() + WARM_UP);
+        Ok(Self { writer, seat, provider, warm_at, is_tls: true, captures, backups })
     }
 
     async fn warm_up(&self) {
@@ -99,7 +109,8 @@ impl IntoResponse for Refusal {
         let status =
             StatusCode::from_u16(self.0.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
         let kind = [(header::CONTENT_TYPE, "application/problem+json")];
-        let mut response = (status, kind, Json(self.0)).into_response();
+        let mut response =
+            (status, kind, Extension(self.0.code.clone()), Json(self.0)).into_response();
         let (name, value) = match status {
             StatusCode::UNAUTHORIZED => (header::WWW_AUTHENTICATE, "Bearer"),
             StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => {
@@ -123,6 +134,8 @@ fn api() -> OpenApiRouter<App> {
         .merge(access::routes())
         .merge(session::routes())
         .merge(doctor::routes())
+        .merge(monitoring::routes())
+        .merge(site::routes())
 }
 
 pub(crate) fn tls_router(app: App) -> Router {
@@ -134,6 +147,7 @@ pub(crate) fn demo_router(app: App, rehearsals: mpsc::Sender<Rehearsal>) -> Rout
 }
 
 fn router(app: App, rehearsals: Option<mpsc::Sender<Rehearsal>>) -> Router {
+    let guard = middleware::from_fn_with_state(app.clone(), auth::authenticate);
     // The check wraps the whole API, its fallbacks included, so that no route can forget it.
     let guarded = Router::from(api())
         .merge(rehearsal::routes(rehearsals))
@@ -141,7 +155,7 @@ fn router(app: App, rehearsals: Option<mpsc::Sender<Rehearsal>>) -> Router {
             refuse(Code::NotFound, format!("there is no route {}", uri.path()))
         })
         .method_not_allowed_fallback(async || refuse(Code::MethodNotAllowed, "see /docs".into()))
-        .layer(middleware::from_fn_with_state(app.clone(), auth::authenticate));
+        .layer(guard.clone());
     let description = Arc::new(openapi());
     let open = Router::new()
         .route("/openapi.json", get(async move || Json(description).into_response()))
@@ -152,10 +166,14 @@ fn router(app: App, rehearsals: Option<mpsc::Sender<Rehearsal>>) -> Router {
     Router::new()
         .nest("/api/v1", guarded.merge(open.clone()))
         .merge(open)
+        .route("/metrics", get(monitoring::metrics).layer(guard))
+        .merge(oidc::routes())
         .merge(SwaggerUi::new("/docs").config(docs))
         .route("/agent/{kind}/{name}/enrol", post(agents::enrol))
+        .route("/agent/{kind}/{name}/renew", post(agents::renew))
         .route("/agent/{kind}/{name}/session", get(agents::session))
         .fallback(console::serve)
+        .layer(middleware::from_fn_with_state(app.clone(), trace::trace))
         .with_state(app)
 }
 

@@ -14,7 +14,7 @@ use utoipa_axum::router::OpenApiRouter;
                        bodies may be JSON or YAML. Clients must tolerate new fields and states. \
                        `/openapi.json`, `/healthz` and `/readyz` need no token.",
     ),
-    tags((name = "compositions"), (name = "inventory"), (name = "history"), (name = "access"), (name = "doctor")),
+    tags((name = "compositions"), (name = "inventory"), (name = "history"), (name = "access"), (name = "site"), (name = "doctor")),
     servers((url = "/api/v1")),
     components(schemas(Problem, TenantName)),
 )]

@@ -119,6 +119,7 @@ async fn delete_region(
     Query(Both(DryRun { dry_run }, Wait { wait })): Query<Both<DryRun, Wait>>,
     Conditions(only_if): Conditions,
 ) -> Reply {
+    caller.require_leave_to_erase()?;
     let deadline = deadline(wait)?;
     app.warm_up().await;
     let (key, before) = (key(&caller, name), app.writer.snapshot());

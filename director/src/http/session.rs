@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use laneyard_api::limits::SESSION_LIFE;
 use laneyard_api::rest::Session;
 use laneyard_api::{Code, Fingerprint};
-use laneyard_core::Action;
+use laneyard_core::{Action, Input};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
@@ -21,6 +21,8 @@ use crate::secret;
 
 const CSRF_HEADER: &str = "x-csrf-token";
 
+type SetCookie = (header::HeaderName, String);
+
 pub(super) fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new().routes(routes!(sign_in, sign_out))
 }
@@ -28,27 +30,41 @@ pub(super) fn routes() -> OpenApiRouter<App> {
 /// Ports share their cookies, so each director names its own.
 fn cookie_name(app: &App) -> String {
     let prefix = if app.is_tls { "__Host-" } else { "" };
-    format!("{prefix}laneyard-{}", hex::encode(&app.authority.fingerprint().bytes()[..4]))
+    format!("{prefix}laneyard-{}", hex::encode(&app.seat.authority.fingerprint().bytes()[..4]))
 }
 
-fn set_cookie(app: &App, value: &str, seconds: u64) -> [(header::HeaderName, String); 1] {
+fn set_cookie(app: &App, value: &str, seconds: u64) -> SetCookie {
     let (name, secure) = (cookie_name(app), if app.is_tls { "; Secure" } else { "" });
     let rules = format!("Max-Age={seconds}; Path=/; HttpOnly; SameSite=Strict{secure}");
-    [(header::SET_COOKIE, format!("{name}={value}; {rules}"))]
+    (header::SET_COOKIE, format!("{name}={value}; {rules}"))
 }
 
 fn proof(cookie: &str, csrf_token: &str) -> Fingerprint {
     Fingerprint::of(format!("{cookie} {csrf_token}"))
 }
 
+pub(super) fn cookie<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    let lines = headers.get_all(header::COOKIE).iter().filter_map(|line| line.to_str().ok());
+    let mut cookies = lines.flat_map(|line| line.split(';')).filter_map(|it| it.split_once('='));
+    cookies.find(|(key, _)| key.trim() == name).map(|(_, value)| value.trim())
+}
+
+pub(super) async fn begin(
+    app: &App,
+    actor: String,
+    token: Fingerprint,
+) -> Reply<(SetCookie, Session)> {
+    let (cookie, csrf_token) = (format!("{token}.{}", secret::hex()), secret::hex());
+    let (session, expires_at) = (proof(&cookie, &csrf_token), Timestamp::now() + SESSION_LIFE);
+    let action = Action::SignIn { token, session, expires_at };
+    app.writer.submit(Input::Request { actor, action }).await?;
+    Ok((set_cookie(app, &cookie, SESSION_LIFE.as_secs()), Session { csrf_token, expires_at }))
+}
+
 /// None if the request does not claim to come from a session.
 pub(super) fn credential(app: &App, headers: &HeaderMap) -> Option<Reply<Credential>> {
     let csrf_token = headers.get(CSRF_HEADER)?.to_str().unwrap_or_default();
-    let name = cookie_name(app);
-    let lines = headers.get_all(header::COOKIE).iter().filter_map(|line| line.to_str().ok());
-    let mut cookies = lines.flat_map(|line| line.split(';')).filter_map(|it| it.split_once('='));
-    let cookie = cookies.find(|(key, _)| key.trim() == name).map(|(_, value)| value.trim());
-    let credential = cookie.and_then(|cookie| {
+    let credential = cookie(headers, &cookie_name(app)).and_then(|cookie| {
         let token = cookie.split_once('.')?.0.parse().ok()?;
         Some(Credential { token, session: Some(proof(cookie, csrf_token)) })
     });
@@ -70,11 +86,8 @@ async fn sign_in(State(app): State<App>, caller: Caller, _: Query<Nothing>) -> R
     let Credential { token, session: None } = caller.credential else {
         return Err(refuse(Code::Forbidden, "a session cannot begin another; send a token".into()));
     };
-    let (cookie, csrf_token) = (format!("{token}.{}", secret::hex()), secret::hex());
-    let (session, expires_at) = (proof(&cookie, &csrf_token), Timestamp::now() + SESSION_LIFE);
-    app.act(&caller, Action::SignIn { token, session, expires_at }, false).await?;
-    let cookie = set_cookie(&app, &cookie, SESSION_LIFE.as_secs());
-    Ok((StatusCode::CREATED, cookie, Json(Session { csrf_token, expires_at })).into_response())
+    let (cookie, session) = begin(&app, caller.name, token).await?;
+    Ok((StatusCode::CREATED, [cookie], Json(session)).into_response())
 }
 
 /// Sign out
@@ -87,5 +100,5 @@ async fn sign_out(State(app): State<App>, caller: Caller, _: Query<Nothing>) -> 
         return Err(invalid("this request has a token and no session; revoke the token instead"));
     };
     app.act(&caller, Action::SignOut { token, session }, false).await?;
-    Ok((StatusCode::NO_CONTENT, set_cookie(&app, "", 0)).into_response())
+    Ok((StatusCode::NO_CONTENT, [set_cookie(&app, "", 0)]).into_response())
 }

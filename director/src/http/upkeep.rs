@@ -4,7 +4,9 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
 use laneyard_api::agent::AgentId;
-use laneyard_api::rest::{Adoption, Device, Fabric, Host, HostSettings, Reclamation, Withholding};
+use laneyard_api::rest::{
+    Adoption, Device, Fabric, Host, HostSettings, Reclamation, Right, Withholding,
+};
 use laneyard_api::{ChassisName, DeviceRef, FabricName, HostName};
 use laneyard_core::{Action, Model, Target, view};
 use serde::Deserialize;
@@ -12,7 +14,7 @@ use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::auth::{Admin, Caller};
+use super::auth::{Caller, Operator};
 use super::extract::{
     Both, Document, DryRun, Flag, Nothing, Optional, Path, Query, Wait, deadline, is_set,
 };
@@ -91,7 +93,7 @@ impl App {
 
 /// Adopt a fabric
 ///
-/// For administrators. Its unbound devices join the pool, but for drives, which stay quarantined
+/// For operators. Its unbound devices join the pool, but for drives, which stay quarantined
 /// until they are erased. What is bound stays bound, as `foreign`. A frozen fabric keeps the claims
 /// that were at rest and are bound as recorded, and drops the rest.
 #[utoipa::path(post, path = "/fabrics/{name}/adopt", tag = "inventory",
@@ -99,10 +101,13 @@ impl App {
     responses((status = 200, description = "The fabric and its devices afterwards.", body = Adoption)))]
 async fn adopt_fabric(
     State(app): State<App>,
-    Admin(caller): Admin,
+    Operator(caller): Operator,
     Path(name): Path<FabricName>,
     Query(Both(DryRun { dry_run }, EraseDrives { erase_drives })): Query<Both<DryRun, EraseDrives>>,
 ) -> Reply<Json<Adoption>> {
+    if is_set(erase_drives) && !is_set(dry_run) {
+        caller.require_right(Right::Erase, "`erase_drives`")?;
+    }
     let action = Action::AdoptFabric { name: name.clone(), erase_drives: is_set(erase_drives) };
     let model = app.act(&caller, action, is_set(dry_run)).await?;
     Ok(Json(view::adoption(&model, model.fabric(&name)?)))
@@ -110,13 +115,13 @@ async fn adopt_fabric(
 
 /// Quarantine a device
 ///
-/// For administrators. One that is claimed stays so, and is withheld once it is released.
+/// For operators. One that is claimed stays so, and is withheld once it is released.
 #[utoipa::path(post, path = "/devices/{id}/quarantine", tag = "inventory",
     params(("id" = DeviceRef, Path)), request_body = Option<Withholding>,
     responses((status = 200, description = "The device.", body = Device)))]
 async fn quarantine_device(
     State(app): State<App>,
-    Admin(caller): Admin,
+    Operator(caller): Operator,
     Path(id): Path<DeviceRef>,
     _: Query<Nothing>,
     Optional(why): Optional<Withholding>,
@@ -127,12 +132,12 @@ async fn quarantine_device(
 
 /// End a device's quarantine
 ///
-/// For administrators. A drive that may hold someone's data is refused: erase it instead.
+/// For operators. A drive that may hold someone's data is refused: erase it instead.
 #[utoipa::path(post, path = "/devices/{id}/admit", tag = "inventory", params(("id" = DeviceRef, Path), AsIs),
     responses((status = 200, description = "The device.", body = Device)))]
 async fn admit_device(
     State(app): State<App>,
-    Admin(caller): Admin,
+    Operator(caller): Operator,
     Path(id): Path<DeviceRef>,
     Query(AsIs { as_is }): Query<AsIs>,
 ) -> Reply<Json<Device>> {
@@ -142,7 +147,7 @@ async fn admit_device(
 
 /// Erase a drive, or reset a GPU
 ///
-/// For administrators. It is put on a host that may see its data, cleaned there, and freed. That
+/// For operators with the right `erase`. It is put on a host that may see its data, cleaned there, and freed. That
 /// ends a quarantine; if the cleaning fails, it is quarantined again.
 #[utoipa::path(post, path = "/devices/{id}/erase", tag = "inventory", params(("id" = DeviceRef, Path), DryRun, Wait),
     responses(
@@ -150,10 +155,11 @@ async fn admit_device(
         (status = 202, description = "It is `dirty`, and `reason` says what it waits for.", body = Device)))]
 async fn erase_device(
     State(app): State<App>,
-    Admin(caller): Admin,
+    Operator(caller): Operator,
     Path(id): Path<DeviceRef>,
     Query(Both(DryRun { dry_run }, Wait { wait })): Query<Both<DryRun, Wait>>,
 ) -> Reply<(StatusCode, Json<Device>)> {
+    caller.require_right(Right::Erase, "this")?;
     let deadline = deadline(wait)?;
     let mut model = app.act(&caller, Action::Erase(id.clone()), is_set(dry_run)).await?;
     let found = model.device(&id)?.id;
@@ -167,13 +173,13 @@ async fn erase_device(
 
 /// Put a device in maintenance
 ///
-/// For administrators. It is not lent again; a composition that has it keeps it.
+/// For operators. It is not lent again; a composition that has it keeps it.
 #[utoipa::path(put, path = "/devices/{id}/maintenance", tag = "inventory",
     params(("id" = DeviceRef, Path)), request_body = Option<Withholding>,
     responses((status = 200, description = "The device.", body = Device)))]
 async fn begin_device_maintenance(
     State(app): State<App>,
-    Admin(caller): Admin,
+    Operator(caller): Operator,
     Path(id): Path<DeviceRef>,
     _: Query<Nothing>,
     Optional(why): Optional<Withholding>,
@@ -188,7 +194,7 @@ async fn begin_device_maintenance(
     responses((status = 200, description = "The device.", body = Device)))]
 async fn end_device_maintenance(
     State(app): State<App>,
-    Admin(caller): Admin,
+    Operator(caller): Operator,
     Path(id): Path<DeviceRef>,
     _: Query<Nothing>,
 ) -> Reply<Json<Device>> {
@@ -202,13 +208,13 @@ async fn end_device_maintenance(
 
 /// Put a chassis in maintenance
 ///
-/// For administrators. None of its devices is lent again; compositions keep those that they have.
+/// For operators. None of its devices is lent again; compositions keep those that they have.
 #[utoipa::path(put, path = "/fabrics/{name}/chassis/{chassis}/maintenance", tag = "inventory",
     params(("name" = FabricName, Path), ("chassis" = ChassisName, Path)), request_body = Option<Withholding>,
     responses((status = 200, description = "Its fabric.", body = Fabric)))]
 async fn begin_chassis_maintenance(
     State(app): State<App>,
-    Admin(caller): Admin,
+    Operator(caller): Operator,
     Path(names): Path<(FabricName, ChassisName)>,
     _: Query<Nothing>,
     Optional(why): Optional<Withholding>,
@@ -222,7 +228,7 @@ async fn begin_chassis_maintenance(
     responses((status = 200, description = "Its fabric.", body = Fabric)))]
 async fn end_chassis_maintenance(
     State(app): State<App>,
-    Admin(caller): Admin,
+    Operator(caller): Operator,
     Path(names): Path<(FabricName, ChassisName)>,
     _: Query<Nothing>,
 ) -> Reply<Json<Fabric>> {
@@ -231,13 +237,13 @@ async fn end_chassis_maintenance(
 
 /// Put a host in maintenance
 ///
-/// For administrators. It is given no more devices, and keeps those that it has.
+/// For operators. It is given no more devices, and keeps those that it has.
 #[utoipa::path(put, path = "/hosts/{name}/maintenance", tag = "inventory",
     params(("name" = HostName, Path)), request_body = Option<Withholding>,
     responses((status = 200, description = "The host.", body = Host)))]
 async fn begin_host_maintenance(
     State(app): State<App>,
-    Admin(caller): Admin,
+    Operator(caller): Operator,
     Path(name): Path<HostName>,
     _: Query<Nothing>,
     Optional(why): Optional<Withholding>,
@@ -252,7 +258,7 @@ async fn begin_host_maintenance(
     responses((status = 200, description = "The host.", body = Host)))]
 async fn end_host_maintenance(
     State(app): State<App>,
-    Admin(caller): Admin,
+    Operator(caller): Operator,
     Path(name): Path<HostName>,
     _: Query<Nothing>,
 ) -> Reply<Json<Host>> {
@@ -266,13 +272,13 @@ async fn end_host_maintenance(
 
 /// Say what a host is for
 ///
-/// For administrators. Once a fabric has a cleaning host, no other host there is trusted to clean.
+/// For operators. Once a fabric has a cleaning host, no other host there is trusted to clean.
 #[utoipa::path(patch, path = "/hosts/{name}", tag = "inventory",
     params(("name" = HostName, Path)), request_body = HostSettings,
     responses((status = 200, description = "The host.", body = Host)))]
 async fn configure_host(
     State(app): State<App>,
-    Admin(caller): Admin,
+    Operator(caller): Operator,
     Path(name): Path<HostName>,
     _: Query<Nothing>,
     Document(settings): Document<HostSettings>,
@@ -282,7 +288,7 @@ async fn configure_host(
 
 /// Declare that a host is off
 ///
-/// For administrators. The changes that wait for that go ahead. The host must stay off until
+/// For operators. The changes that wait for that go ahead. The host must stay off until
 /// `keep_off` is false, which it becomes by itself once the switch has finished.
 #[utoipa::path(put, path = "/hosts/{name}/off", tag = "inventory", params(("name" = HostName, Path), Wait),
     responses(
@@ -290,7 +296,7 @@ async fn configure_host(
         (status = 202, description = "It must stay off.", body = Host)))]
 async fn declare_host_off(
     State(app): State<App>,
-    Admin(caller): Admin,
+    Operator(caller): Operator,
     Path(name): Path<HostName>,
     Query(Wait { wait }): Query<Wait>,
 ) -> Reply<(StatusCode, Json<Host>)> {
@@ -304,12 +310,12 @@ async fn declare_host_off(
 
 /// Take back the word that a host is off
 ///
-/// For administrators. What the switch has been told already may still happen.
+/// For operators. What the switch has been told already may still happen.
 #[utoipa::path(delete, path = "/hosts/{name}/off", tag = "inventory", params(("name" = HostName, Path)),
     responses((status = 200, description = "The host.", body = Host)))]
 async fn declare_host_on(
     State(app): State<App>,
-    Admin(caller): Admin,
+    Operator(caller): Operator,
     Path(name): Path<HostName>,
     _: Query<Nothing>,
 ) -> Reply<Json<Host>> {
@@ -318,7 +324,7 @@ async fn declare_host_on(
 
 /// Take every device from a dead host
 ///
-/// For administrators, and refused while its agent is connected. The host is released from every
+/// For operators with the right `force`, and refused while its agent is connected. The host is released from every
 /// composition of every tenant, and its drives are erased. If it is in fact running, it may crash.
 #[utoipa::path(post, path = "/hosts/{name}/reclaim", tag = "inventory", params(("name" = HostName, Path), DryRun, Wait),
     responses(
@@ -326,10 +332,12 @@ async fn declare_host_on(
         (status = 202, description = "They are leaving.", body = Reclamation)))]
 async fn reclaim_host(
     State(app): State<App>,
-    Admin(caller): Admin,
+    Operator(caller): Operator,
     Path(name): Path<HostName>,
     Query(Both(DryRun { dry_run }, Wait { wait })): Query<Both<DryRun, Wait>>,
 ) -> Reply<(StatusCode, Json<Reclamation>)> {
+    caller.require_right(Right::Force, "this")?;
+    caller.require_right(Right::Erase, "this")?;
     let deadline = deadline(wait)?;
     // Straight after a start, every host would pass for dead.
     app.warm_up().await;

@@ -4,7 +4,7 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use laneyard_api::rest::{Page, Volume, VolumeState};
+use laneyard_api::rest::{Page, Role, Volume, VolumeState};
 use laneyard_api::{VolumeName, VolumeSpec};
 use laneyard_core::records::VolumeKey;
 use laneyard_core::{Action, Model, view};
@@ -91,7 +91,7 @@ async fn put_volume(
     Document(spec): Document<VolumeSpec>,
 ) -> Reply {
     if spec.import {
-        caller.require_admin("import")?;
+        caller.require(Role::Operator, "import")?;
     }
     app.warm_up().await;
     let key = key(&caller, name);
@@ -121,6 +121,7 @@ async fn delete_volume(
     Query(DryRun { dry_run }): Query<DryRun>,
     Conditions(only_if): Conditions,
 ) -> Reply {
+    caller.require_leave_to_erase()?;
     app.warm_up().await;
     let (key, before) = (key(&caller, name), app.writer.snapshot());
     app.act(&caller, Action::DeleteVolume { key: key.clone(), only_if }, is_set(dry_run)).await?;

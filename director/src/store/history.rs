@@ -3,14 +3,15 @@
 
 use std::ops::RangeInclusive;
 
+use jiff::Timestamp;
 use laneyard_api::rest::Event;
 use laneyard_api::{CompositionName, DeviceId, HostName, TenantName};
-use sqlx::{AssertSqlSafe, SqliteConnection, SqlitePool};
+use sqlx::{AnyConnection, AssertSqlSafe};
 
-use super::StoreError;
+use super::{Database, StoreError};
 
-#[derive(Clone)]
-pub(crate) struct History(pub(super) SqlitePool);
+/// So many are dropped at a time, so that the writer never waits long.
+const BATCH: u32 = 1000;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Filter {
@@ -25,7 +26,7 @@ fn text(value: Option<&impl ToString>) -> Option<String> {
 }
 
 pub(super) async fn append(
-    connection: &mut SqliteConnection,
+    connection: &mut AnyConnection,
     events: &[Event],
 ) -> Result<(), StoreError> {
     for event in events {
@@ -42,21 +43,32 @@ pub(super) async fn append(
     Ok(())
 }
 
-impl History {
-    /// The whole database, as of one moment, without holding up the writer.
-    pub(crate) async fn copy_all(&self, path: &std::path::Path) -> Result<(), StoreError> {
-        Ok(sqlx::query("VACUUM INTO $1")
-            .bind(path.to_string_lossy())
-            .execute(&self.0)
-            .await
-            .map(drop)?)
+impl Database {
+    /// Drops the events from before a time, and those up to a number.
+    pub(crate) async fn forget(&self, before: Timestamp, up_to: u64) -> Result<(), StoreError> {
+        loop {
+            let oldest = self.events(&Filter::default(), 0..=u64::MAX, false, BATCH).await?;
+            let old = oldest.iter().take_while(|it| it.time < before || it.sequence <= up_to);
+            let Some(last) = old.last() else { return Ok(()) };
+            let delete = sqlx::query("DELETE FROM events WHERE sequence <= $1");
+            delete.bind(last.sequence.cast_signed()).execute(&self.pool).await?;
+        }
     }
 
-    pub(crate) async fn close(&self) {
-        self.0.close().await;
+    /// The last event that a webhook has been sent.
+    pub(crate) async fn sent_to(&self, webhook: &str) -> Result<Option<u64>, StoreError> {
+        let sent = sqlx::query_scalar("SELECT sequence FROM webhooks WHERE name = $1");
+        Ok(sent.bind(webhook.to_owned()).fetch_optional(&self.pool).await?.map(i64::cast_unsigned))
     }
 
-    pub(crate) async fn read(
+    pub(crate) async fn note_sent(&self, webhook: &str, sequence: u64) -> Result<(), StoreError> {
+        let put =
+            "INSERT INTO webhooks VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET sequence = $2";
+        let put = sqlx::query(put).bind(webhook.to_owned()).bind(sequence.cast_signed());
+        Ok(put.execute(&self.pool).await.map(drop)?)
+    }
+
+    pub(crate) async fn events(
         &self,
         filter: &Filter,
         sequences: RangeInclusive<u64>,
@@ -86,7 +98,7 @@ impl History {
         for (_, value) in wanted {
             query = query.bind(value);
         }
-        let bodies = query.fetch_all(&self.0).await?;
+        let bodies = query.fetch_all(&self.pool).await?;
         Ok(bodies.iter().map(|body| serde_json::from_str(body)).collect::<Result<_, _>>()?)
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use laneyard_core::Change;
 use laneyard_core::records::Record;
-use sqlx::{AssertSqlSafe, SqliteConnection};
+use sqlx::{AnyConnection, AssertSqlSafe};
 
 use super::StoreError;
 
@@ -47,6 +47,7 @@ fn locate(record: &Record) -> (&'static str, Key) {
             let device = text("device", &it.device);
             ("allocations", vec![device, number("first_chunk", first), number("last_chunk", last)])
         }
+        Record::Usage(it) => ("usage", vec![text("tenant", &it.tenant), text("day", &it.day)]),
         Record::Bank(it) => ("banks", vec![text("id", &it.id)]),
         Record::Region(it) => {
             ("regions", vec![text("tenant", &it.key.tenant), text("name", &it.key.name)])
@@ -54,7 +55,7 @@ fn locate(record: &Record) -> (&'static str, Key) {
     }
 }
 
-pub(super) async fn load(connection: &mut SqliteConnection) -> Result<Vec<Record>, StoreError> {
+pub(super) async fn load(connection: &mut AnyConnection) -> Result<Vec<Record>, StoreError> {
     let mut records = Vec::new();
     macro_rules! load {
         ($($table:literal => $kind:ident),+) => {$(
@@ -69,14 +70,14 @@ pub(super) async fn load(connection: &mut SqliteConnection) -> Result<Vec<Record
         "fabrics" => Fabric, "hosts" => Host, "devices" => Device, "compositions" => Composition,
         "allocations WHERE device NOT LIKE 'memory-%'" => Allocation, "claims" => Claim,
         "allocations WHERE device LIKE 'memory-%'" => Piece, "banks" => Bank, "regions" => Region,
-        "volumes" => Volume, "mounts" => Mount
+        "volumes" => Volume, "mounts" => Mount, "usage" => Usage
     );
     Ok(records)
 }
 
 /// Each change must touch exactly one row. If it does not, model and database have parted ways.
 pub(super) async fn apply(
-    connection: &mut SqliteConnection,
+    connection: &mut AnyConnection,
     change: &Change,
 ) -> Result<(), StoreError> {
     const NO_OVERLAP: &str = "WHERE NOT EXISTS (SELECT 1 FROM allocations \
@@ -106,7 +107,7 @@ pub(super) async fn apply(
     let mut query = sqlx::query(AssertSqlSafe(sql));
     for (_, value) in &key {
         query = match value {
-            Value::Text(text) => query.bind(text),
+            Value::Text(text) => query.bind(text.clone()),
             Value::Number(number) => query.bind(number.cast_signed()),
         };
     }

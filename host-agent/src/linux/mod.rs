@@ -20,6 +20,7 @@ mod survey;
 mod sysfs;
 #[cfg(test)]
 mod tests;
+mod vitals;
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -160,6 +161,15 @@ impl Linux {
 }
 
 impl Backend for Linux {
+    const VITALS_EVERY: Duration = Duration::from_secs(30);
+
+    async fn vitals(&self, of: Vec<(EntryId, crate::Patient)>) -> laneyard_api::agent::Vitals {
+        let read = move |host: &Host| {
+            of.into_iter().filter_map(|(id, patient)| Some((id, host.examine(&patient)?))).collect()
+        };
+        self.apart(read).await.unwrap_or_default()
+    }
+
     fn facts(&self) -> HostFacts {
         HostFacts { memory: lock(&self.0.memory.facts).clone(), ..self.0.facts.clone() }
     }

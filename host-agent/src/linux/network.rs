@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, ToSocketAddrs, UdpSocket};
 use std::path::Path;
 
-use laneyard_agent::DirectorUrl;
+use laneyard_agent::{DirectorUrl, Endpoint};
 use nix::ifaddrs::getifaddrs;
 
 use super::sysfs::{Function, names, text};
@@ -41,14 +41,14 @@ pub(super) fn lifeline(root: &Path, function: &Function, director: &DirectorUrl)
             || uppers(&root.join("sys/class/net").join(interface)).any(|it| carries(root, &it, own))
     }
     let interfaces = Some(names(function.path.join("net"))).filter(|it| !it.is_empty())?;
-    let own = way_to(director)?;
-    let name = interfaces.into_iter().find(|interface| carries(root, interface, &own))?;
+    let ways = Vec::from_iter(director.endpoints().iter().filter_map(way_to));
+    let name = interfaces.into_iter().find(|it| ways.iter().any(|own| carries(root, it, own)))?;
     Some(format!("the agent reaches the director through {name}"))
 }
 
 /// Connecting a UDP socket chooses a route, and sends nothing.
-fn way_to(director: &DirectorUrl) -> Option<String> {
-    let address = director.address().to_socket_addrs().ok()?.next()?;
+fn way_to(Endpoint { host, port }: &Endpoint) -> Option<String> {
+    let address = (host.as_str(), *port).to_socket_addrs().ok()?.next()?;
     let any: IpAddr =
         if address.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
     let socket = UdpSocket::bind((any, 0)).ok()?;

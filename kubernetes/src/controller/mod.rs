@@ -88,7 +88,11 @@ impl Controller {
         let wanted: Names = orders.iter().map(|order| &order.name).collect();
 
         let published = publisher.publish(&self.offers(&pool, &wanted)).await;
-        let mut results = Vec::new();
+        let mut results = vec![
+            self.sides
+                .settings
+                .check_against(pool.devices.values(), |it| pool.hosts.contains_key(it)),
+        ];
         for it in pool.compositions.values().filter(|it| !wanted.contains(&it.name)) {
             results.push(self.release(it).await);
         }
@@ -138,12 +142,16 @@ impl Controller {
         let put = put.query("resize", [false]).json(&order.spec(&host, &self.cluster_id));
         match put.read().await {
             Ok(composition) => Ok(Standing::of(&composition)),
-            Err(error) if error.is(Code::InsufficientCapacity) || error.is(Code::Unsatisfiable) => {
+            Err(error) if error.is_not_now() || error.is(Code::Unsatisfiable) => {
                 let returning = pool.on_its_way_back(order, wanted);
-                Ok(match returning.filter(|_| error.is(Code::InsufficientCapacity)) {
+                Ok(match returning.filter(|_| error.is_not_now()) {
                     Some(id) => Standing::Composing(format!("{id} is still leaving its last user")),
                     None => Standing::Failed(error.to_string()),
                 })
+            }
+            // Other devices would count against it just the same.
+            Err(error) if error.is(Code::QuotaExceeded) => {
+                Ok(Standing::Composing(error.to_string()))
             }
             Err(error) => Err(error).with_context(|| format!("cannot compose {}", order.name)),
         }

@@ -28,7 +28,7 @@ pub(super) fn takes_devices(host: &Host) -> bool {
     host.agent.state.is(AgentState::Online)
         && host.hot_plug == Some(true)
         && host.maintenance.is_none()
-        && !host.cleaning
+        && host.closed.is_none()
         && host.max_devices.is_none_or(|most| host.devices.len() < most as usize)
 }
 

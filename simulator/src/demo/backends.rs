@@ -5,10 +5,10 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use laneyard_agent::{Error, StateDir};
-use laneyard_api::agent::{AgentId, EntryId, HostEntry, HostItem};
+use laneyard_api::agent::{AgentId, EntryId, HostEntry, HostItem, Vital, Vitals};
 use laneyard_api::{Address, HostFacts, HostName, MountPoint, Port};
 use laneyard_core::agent::host::Setback;
-use laneyard_host_agent::{Backend, Sight, Signal, Step, StepResult, Survey};
+use laneyard_host_agent::{Backend, Patient, Sight, Signal, Step, StepResult, Survey};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::sleep;
@@ -150,6 +150,17 @@ impl Host {
 }
 
 impl Backend for Host {
+    const VITALS_EVERY: Duration = Duration::from_secs(2);
+
+    /// Every drive is new and cool, and every mount is empty.
+    async fn vitals(&self, of: Vec<(EntryId, Patient)>) -> Vitals {
+        let reading = |patient| match patient {
+            Patient::Drive(_) => Vital::Drive { worn_percent: 0, kelvin: 308, has_warning: false },
+            Patient::Mount(_) => Vital::Mount { size_bytes: 1 << 40, free_bytes: 1 << 40 },
+        };
+        of.into_iter().map(|(id, patient)| (id, reading(patient))).collect()
+    }
+
     fn facts(&self) -> HostFacts {
         self.rig.pristine.servers[&self.name].facts.clone()
     }

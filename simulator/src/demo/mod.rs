@@ -136,17 +136,17 @@ impl Demo {
         state: StateDir,
         (users, address): (tokio::net::TcpListener, SocketAddr),
     ) -> Result<Self, Error> {
-        let director = Director::open(&state.path().join("director")).await?;
+        let url = format!("http://{address}");
+        let director = Director::open(&state.path().join("director"), url.clone()).await?;
         let token = match state.read::<String>(TOKEN)?.filter(|token| director.accepts(token)) {
             Some(token) => token,
             None => director.create_admin_token().await?,
         };
         state.write(TOKEN, &token).await?;
         let (agents, agents_address) = listen((Ipv4Addr::LOCALHOST, 0).into()).await?;
-        let url = format!("http://{address}");
         let parsed = url.parse().map_err(|_| Invalid(format!("{url} is not a URL")))?;
         let mut demo = Self {
-            client: Client::new(parsed, &token, &Trust::System)?,
+            client: Client::new(&[parsed], &token, &Trust::System)?,
             agents_url: format!("https://{agents_address}").parse()?,
             agents: BTreeMap::new(),
             director: None,
@@ -166,7 +166,7 @@ impl Demo {
     fn serve(&mut self, mut director: Director) -> Result<(), Error> {
         let [users, agents] =
             self.listeners.each_ref().map(|it| tokio::net::TcpListener::from_std(it.try_clone()?));
-        director.serve_tls(agents?, &[], None)?;
+        director.serve_tls(agents?)?;
         director.serve_plain(users?, self.rehearsals.0.clone());
         self.director = Some(director);
         Ok(())
@@ -177,8 +177,10 @@ impl Demo {
         if let Some(director) = self.director.take() {
             director.stop().await;
         }
-        backup.map(|backup| Director::put_back(&folder, backup)).transpose()?;
-        self.serve(Director::open(&folder).await?)
+        if let Some(backup) = backup {
+            laneyard_director::restore(&folder, &Default::default(), backup).await?;
+        }
+        self.serve(Director::open(&folder, self.url.clone()).await?)
     }
 
     /// Returns the agents that it has started, the fabrics' first.

@@ -36,6 +36,9 @@ impl Hardware {
                 errors,
             }));
         }
+        let warm = Telemetry { watts: Some(30), celsius: Some(45), ..Telemetry::default() };
+        seen.telemetry
+            .extend(self.layout.switches.iter().map(|it| (it.name.to_string(), warm.clone())));
         Ok(seen)
     }
 

@@ -49,6 +49,8 @@ struct Run {
     /// Whether its users ask for file systems.
     has_storage: bool,
     has_memory: bool,
+    /// Whether they have leases, quotas and the queue.
+    has_limits: bool,
     /// What is kept back for a while, so that everything else overtakes it.
     slow: Option<fn(&Pending) -> bool>,
     trace: Option<fn(&str)>,
@@ -100,10 +102,11 @@ impl Run {
         );
         let rack: Rack = document::read(rack.as_bytes()).expect("the rack is valid");
         let mut site = Site::new(rack.build().expect("the rack is valid"));
-        site.must(Action::CreateTenant {
-            name: "other".parse().expect("a name"),
-            only_if: Default::default(),
-        });
+        let has_limits = rng.u8(..3) == 0;
+        let quota = if has_limits { "quota: [{kind: gpu, count: 1}], devices: gpu-3" } else { "" };
+        site.put_tenant("other", quota)
+            .and(site.put_tenant("default", "grace: 1m"))
+            .expect("they are valid");
         let settings = HostSettings { cleaning: Some(is_cleaner), agentless: None };
         site.must(Action::ConfigureHost { host: site.host_name(2), settings });
         let faults = faults::ALL.iter().filter(|_| rng.u8(..3) == 0).collect();
@@ -111,6 +114,7 @@ impl Run {
         Self {
             has_storage: rng.bool(),
             has_memory,
+            has_limits,
             site,
             rng,
             counts,

@@ -1,11 +1,11 @@
 //! Once the faults stop, an operator with nothing but the public commands gets every device back.
 
 use laneyard_api::rest::{Claim, CompositionState, DeviceState, PieceState};
-use laneyard_core::{Action, Target};
+use laneyard_core::{Action, Target, view};
 
 use super::Run;
 use super::memory::REGIONS;
-use super::requests::{NAMES, VOLUMES};
+use super::requests::NAMES;
 
 /// Each round may need a host to be switched off and on.
 const ROUNDS: usize = 8;
@@ -162,7 +162,14 @@ impl Run {
     }
 
     fn give_back(&mut self) {
-        VOLUMES.iter().for_each(|name| drop(self.site.delete_volume(name)));
+        for tenant in
+            Vec::from_iter(view::tenants(&self.site.model, None).map(|it| it.name.clone()))
+        {
+            let volumes = view::volumes(&self.site.model, &tenant, None)
+                .map(|it| format!("{tenant}/{}", it.key.name));
+            Vec::from_iter(volumes).iter().for_each(|name| drop(self.site.delete_volume(name)));
+            let _ = self.site.put_tenant(tenant.as_str(), "");
+        }
         REGIONS.iter().for_each(|name| drop(self.site.delete_region(name)));
         for device in self.site.devices().into_iter().filter(|it| it.memory.is_some()) {
             // Whoever lent what is foreign takes it back.

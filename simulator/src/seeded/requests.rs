@@ -8,7 +8,7 @@ use super::Run;
 
 pub(super) const NAMES: [&str; 3] = ["a", "b", "other/c"];
 
-pub(super) const VOLUMES: [&str; 2] = ["v", "other/v"];
+const VOLUMES: [&str; 2] = ["v", "other/v"];
 
 impl Run {
     fn some_storage(&mut self) -> &'static str {
@@ -80,12 +80,15 @@ impl Run {
         let (gpus, drives, allow_erase) =
             (self.rng.u8(..3), self.rng.u8(..2), self.rng.u8(..4) > 0);
         let drives = if storage.contains(',') { 0 } else { drives };
+        let lease = if self.has_limits && self.rng.bool() { "10s" } else { "null" };
         let spec = format!(
             "hosts: {hosts}, devices: [{{kind: gpu, count: {gpus}}}, {{kind: nvme, count: {drives}}}], \
-             memory: [{memory}], storage: [{storage}]"
+             memory: [{memory}], storage: [{storage}], lease: {lease}"
         );
         let (ids, choice) = (self.some_ids(), self.rng.u8(..12));
         let result = match choice {
+            0..3 if self.has_limits => self.site.queue(name, &spec, "40s"),
+            5 if self.has_limits => self.site.renew(name, self.rng.bool().then_some("5s")),
             0..6 => self.site.put_allowing(name, &spec, allow_erase),
             6..9 => {
                 self.site.delete(name, (choice == 6).then_some(&host));

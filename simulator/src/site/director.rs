@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use laneyard_api::agent::{AgentId, DirectorMessage};
 use laneyard_api::{Code, Problem, TermId};
+use laneyard_core::records::Record;
 use laneyard_core::{Batch, Effect, Input, Model, desired};
 
 use super::judge::Judge;
@@ -15,6 +16,10 @@ pub struct Backup {
 }
 
 impl Site {
+    pub fn time(&self) -> Timestamp {
+        Timestamp::UNIX_EPOCH + self.now
+    }
+
     /// # Panics
     /// If the director finds a fault in itself.
     pub fn input(&mut self, input: Input) -> Result<(), Problem> {
@@ -23,7 +28,7 @@ impl Site {
             _ => None,
         };
         let mut batch = Batch::new(&self.model);
-        let result = batch.step(input, Timestamp::UNIX_EPOCH + self.now);
+        let result = batch.step(input, self.time());
         result.inspect_err(|problem| assert!(problem.status < 500, "{problem}"))?;
         let mut effects = batch.finish();
         let is_commit = |effect: &Effect| matches!(effect, Effect::Store { changes, .. } if !changes.is_empty());
@@ -34,6 +39,7 @@ impl Site {
             match effect {
                 Effect::Store { model, changes, events } => {
                     self.judge.note_commit(&self.stored, &model, &changes, request.as_ref());
+                    self.judge.note_expiries(&self.stored, &changes, self.time());
                     if let Some(action) = &request
                         && self.memory_judge.note_request(
                             action,
@@ -73,6 +79,14 @@ impl Site {
         self.counter += 1;
         let _ = self.input(Input::Takeover(TermId(self.counter)));
         self.queue.extend(self.agents().into_iter().map(Pending::Connect));
+    }
+
+    /// Restarts the director on records that no request could make.
+    pub fn edit_database(&mut self, edit: impl FnMut(&mut Record)) {
+        let mut records = Vec::from_iter(self.stored.records());
+        records.iter_mut().for_each(edit);
+        self.stored = Model::load(self.stored.generation(), self.stored.sequence(), records);
+        self.restart_director();
     }
 
     /// Another director takes over from one that has only paused. Returns the orders that the old

@@ -95,6 +95,23 @@ impl Judge {
         }
     }
 
+    /// Whoever lets a grace period run out has given up the data.
+    pub(super) fn note_expiries(
+        &mut self,
+        before: &Model,
+        changes: &[Change],
+        now: jiff::Timestamp,
+    ) {
+        for change in changes {
+            if let Change::Delete(Record::Volume(volume)) = change
+                && volume.expires_at.is_some_and(|end| end <= now)
+            {
+                let is_its = |it: &&Device| it.volume.as_ref() == Some(&volume.key);
+                self.consent.extend(view::devices(before, None).filter(is_its).map(place));
+            }
+        }
+    }
+
     /// Consent is left as it is: it is about the data that is there now.
     pub(super) fn note_restore(&mut self, then: Self, restored: &Model, hardware: &mut Hardware) {
         (self.users, self.forced) = (then.users, then.forced);

@@ -2,12 +2,14 @@
 
 use std::fmt::Debug;
 use std::str::FromStr;
+use std::time::Duration;
 
 use laneyard_api::agent::Loan;
 use laneyard_api::rest::{Composition, Device, Host, Path, Region, Volume};
-use laneyard_api::{DeviceRef, Port, Problem, TenantName, VolumeSpec, document, list};
+use laneyard_api::{DeviceRef, Period, Port, Problem, TenantName, VolumeSpec, document, list};
 use laneyard_core::records::{CompositionKey, RegionKey, VolumeKey};
 use laneyard_core::{Action, Input, Precondition, view};
+use serde::de::DeserializeOwned;
 
 use super::{Pending, Site};
 use crate::hardware::Flaw;
@@ -36,6 +38,10 @@ fn references(ids: &str) -> Vec<DeviceRef> {
     ids.split(' ').map(name).collect()
 }
 
+fn read<T: DeserializeOwned>(yaml: &str) -> T {
+    document::read(format!("{{{yaml}}}").as_bytes()).expect("a scenario's specs are valid")
+}
+
 fn always() -> Precondition {
     Precondition::default()
 }
@@ -56,22 +62,41 @@ impl Site {
         self.put_allowing(composition, spec, false)
     }
 
-    /// # Panics
-    /// If the spec cannot be read.
     pub fn put_allowing(
         &mut self,
         composition: &str,
         spec: &str,
         allow_erase: bool,
     ) -> Result<(), Problem> {
-        let spec =
-            document::read(format!("{{{spec}}}").as_bytes()).expect("a scenario's specs are valid");
-        self.act(Action::Compose {
-            key: key(composition),
+        self.ask(composition, spec, allow_erase, None)
+    }
+
+    pub fn queue(&mut self, composition: &str, spec: &str, patience: &str) -> Result<(), Problem> {
+        self.ask(composition, spec, false, Some(name::<Period>(patience).0))
+    }
+
+    fn ask(
+        &mut self,
+        composition: &str,
+        spec: &str,
+        allow_erase: bool,
+        queue_for: Option<Duration>,
+    ) -> Result<(), Problem> {
+        let (key, only_if, spec) = (key(composition), always(), read(spec));
+        self.act(Action::Compose { key, only_if, spec, may_resize: true, allow_erase, queue_for })
+    }
+
+    /// Without a period, the lease never ends.
+    pub fn renew(&mut self, composition: &str, period: Option<&str>) -> Result<(), Problem> {
+        let expires_at = period.map(|it| self.time() + name::<Period>(it).0);
+        self.act(Action::Renew { key: key(composition), only_if: always(), expires_at })
+    }
+
+    pub fn put_tenant(&mut self, tenant: &str, settings: &str) -> Result<(), Problem> {
+        self.act(Action::PutTenant {
+            name: name(tenant),
             only_if: always(),
-            spec,
-            may_resize: true,
-            allow_erase,
+            settings: Some(read(settings)),
         })
     }
 
@@ -139,11 +164,8 @@ impl Site {
         result
     }
 
-    /// # Panics
-    /// If the spec cannot be read.
     pub fn put_volume(&mut self, volume: &str, spec: &str) -> Result<(), Problem> {
-        let spec: VolumeSpec =
-            document::read(format!("{{{spec}}}").as_bytes()).expect("a scenario's specs are valid");
+        let spec: VolumeSpec = read(spec);
         let (key, is_import) = (volume_key(volume), spec.import);
         let is_new = self.stored.volume(&key).is_err();
         let result = self.act(Action::PutVolume { key: key.clone(), only_if: always(), spec });
@@ -162,11 +184,8 @@ impl Site {
         self.model.volume(&volume_key(volume)).ok().map(|it| view::volume(&self.model, it))
     }
 
-    /// # Panics
-    /// If the spec cannot be read.
     pub fn put_region(&mut self, region: &str, spec: &str) -> Result<(), Problem> {
-        let spec =
-            document::read(format!("{{{spec}}}").as_bytes()).expect("a scenario's specs are valid");
+        let spec = read(spec);
         self.act(Action::PutRegion { key: region_key(region), only_if: always(), spec })
     }
 

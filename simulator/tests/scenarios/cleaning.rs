@@ -12,7 +12,11 @@ use crate::racks::*;
 
 fn written(hardware: laneyard_simulator::hardware::Hardware) -> Site {
     let mut site = Site::new(hardware);
-    site.must(Action::CreateTenant { name: name("other"), only_if: Default::default() });
+    site.must(Action::PutTenant {
+        settings: None,
+        name: name("other"),
+        only_if: Default::default(),
+    });
     site.compose("a", ONE_DRIVE);
     site.job("a/1", true);
     site.job("a/1", false);

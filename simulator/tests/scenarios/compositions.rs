@@ -118,8 +118,12 @@ fn a_move_rewrites_both_specs_and_the_device_is_never_free() {
 #[test]
 fn a_failed_move_goes_back_and_none_crosses_tenants() {
     let mut site = site();
-    site.act(Action::CreateTenant { name: "other".parse().unwrap(), only_if: Default::default() })
-        .unwrap();
+    site.act(Action::PutTenant {
+        settings: None,
+        name: "other".parse().unwrap(),
+        only_if: Default::default(),
+    })
+    .unwrap();
     site.compose("a", &gpus("h1", 1));
     site.compose("b", "hosts: h2");
     site.compose("other/b", "hosts: h3");

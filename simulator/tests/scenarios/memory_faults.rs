@@ -93,7 +93,11 @@ fn where_a_device_cannot_sanitize_the_departing_host_writes_zeros() {
 #[test]
 fn after_force_only_a_host_without_other_tenants_zeroes_it_in_parts_that_fit() {
     let mut site = memory_site("cxl_window: 3GiB", "size: 8GiB, sanitize: false");
-    site.must(Action::CreateTenant { name: name("other"), only_if: Default::default() });
+    site.must(Action::PutTenant {
+        settings: None,
+        name: name("other"),
+        only_if: Default::default(),
+    });
     site.compose("other/x", "hosts: [h1, h3]");
     site.compose("a", &memory("h2", ALL));
     site.set_power(1, false);

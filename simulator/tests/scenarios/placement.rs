@@ -83,7 +83,7 @@ fn a_refusal_gives_the_obstacle_the_amounts_and_a_request_that_fits() {
         (
             "hosts: {count: 3, labels: {side: left}}, devices: [{kind: gpu}]",
             422,
-            "the request is for 3 hosts with side=left, but only 2 are known, cabled and able to hot-plug. The nearest request that fits now is 1 GPU on each of 2 hosts with side=left",
+            "the request is for 3 hosts with side=left, but only 2 are known, cabled, able to hot-plug and open to this tenant. The nearest request that fits now is 1 GPU on each of 2 hosts with side=left",
         ),
     ];
     for (spec, status, detail) in cases {

@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use laneyard_api::Power;
+use std::sync::Arc;
+
 use laneyard_core::Action;
+use laneyard_core::records::Record;
 use laneyard_simulator::Site;
 use laneyard_simulator::site::{FABRIC, Pending};
 
@@ -73,9 +76,18 @@ fn a_host_that_was_off_is_not_started_just_to_give_devices_up() {
 #[test]
 fn another_tenants_host_is_not_restarted() {
     let mut site = site(false);
-    site.must(Action::CreateTenant { name: name("other"), only_if: Default::default() });
-    assert_eq!(site.compose("other/b", "hosts: h1"), "ready: ");
+    site.put_tenant("other", "").unwrap();
+    // No request can bring this about, but an earlier version's database may hold it.
+    assert_eq!(site.compose("other/b", "hosts: h2"), "ready: ");
     site.put("a", ONE_GPU).unwrap();
+    site.edit_database(|record| {
+        if let Record::Composition(it) = record
+            && it.key.name.as_str() == "b"
+        {
+            let it = Arc::make_mut(it);
+            it.proven.iter_mut().chain([&mut it.shape]).for_each(|it| it.hosts = vec![name("h1")]);
+        }
+    });
     site.allow_restart("a");
     site.settle();
     says(site.waiting("a"), "it serves another tenant too");

@@ -59,7 +59,11 @@ fn one_host_leaves_while_the_others_go_on_and_only_deleting_clears_it() {
 #[test]
 fn a_region_is_refused_where_it_cannot_be_had() {
     let mut site = with_region("size: 8GiB, partitioning: logical, max_sharers: 2");
-    site.must(Action::CreateTenant { name: name("other"), only_if: Default::default() });
+    site.must(Action::PutTenant {
+        settings: None,
+        name: name("other"),
+        only_if: Default::default(),
+    });
     for (composition, spec, why) in [
         ("a", memory("h1", "region: kw"), "there is no region `kw`"),
         ("other/a", memory("h1", "region: kv"), "there is no region `kv`"),

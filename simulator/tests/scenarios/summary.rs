@@ -73,7 +73,12 @@ fn a_sign_in_outlasts_a_restart_but_not_its_time() {
     let mut site = Site::new(rack(1, &["H100 H100"]));
     let [token, session] = ["token", "session"].map(Fingerprint::of);
     let (tenant, name) = (Default::default(), "ci".parse().unwrap());
-    site.must(Action::CreateToken { tenant, name, role: Role::User, hash: token });
+    site.must(Action::CreateToken(laneyard_core::records::Token::new(
+        tenant,
+        name,
+        Role::User,
+        token,
+    )));
     let expires_at = time(&site) + Duration::from_secs(60);
     site.must(Action::SignIn { token, session, expires_at });
     site.restart_director();

@@ -68,7 +68,11 @@ fn neither_force_nor_a_dead_host_nor_a_rollback_nor_an_administrator_erases_it()
 #[test]
 fn it_is_known_only_to_its_tenant_and_by_its_exact_name() {
     let mut site = in_use("");
-    site.must(Action::CreateTenant { name: name("other"), only_if: Default::default() });
+    site.must(Action::PutTenant {
+        settings: None,
+        name: name("other"),
+        only_if: Default::default(),
+    });
     let refusal = site.put("other/b", &on("h2")).unwrap_err();
     assert_eq!(
         (refusal.code, refusal.detail.as_str()),

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use laneyard_api::{ByteSize, Code, Problem, RegionSpec, Uuid, list};
 
 use super::waste;
-use crate::director::compose;
+use crate::director::{compose, usage};
 use crate::model::records::{Holder, Piece, Region, RegionKey, Stripe};
 use crate::model::{Subject, Transaction};
 use crate::planner;
@@ -78,6 +78,7 @@ pub(in crate::director) fn delete(tx: &mut Transaction, key: &RegionKey) -> Resu
             .filter(|_| region.lost.is_none() && tx.devices[&device].dirt.is_none());
         tx.put(Piece { device, span, holder: Holder::Waste(waste::of(tx, tenant)) });
     }
+    usage::charge(tx, &key.tenant, &region.meter());
     tx.delete(region);
     Ok(())
 }

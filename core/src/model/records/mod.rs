@@ -1,25 +1,29 @@
 //! What the director stores. These types, as JSON, are the database's format: a new field needs a
 //! default, and no field may change its meaning.
 
+mod access;
 mod memory;
 mod storage;
+mod time;
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use laneyard_api::agent::{AgentId, HostWant, Landing};
-use laneyard_api::rest::{CompositionState, Phase, Role};
+use laneyard_api::agent::{HostWant, Landing};
+use laneyard_api::rest::{CompositionState, Phase};
 use laneyard_api::{
-    Bar, ByteSize, ChassisName, CompositionId, CompositionName, DeviceId, FabricName, Fingerprint,
-    Gate, Generation, HostFacts, HostName, Inventory, MemoryFacts, PciId, Port, Problem, Span,
-    Spec, TenantName, TermId, TokenName,
+    Bar, ByteSize, ChassisName, CompositionId, CompositionName, DeviceId, FabricName, Gate,
+    Generation, HostFacts, HostName, Inventory, MemoryFacts, PciId, Port, Problem, Span, Spec,
+    TenantName, TermId,
 };
 use serde::{Deserialize, Serialize};
 
+pub use self::access::{Agent, Invitation, SignIn, Tenant, Token};
 pub use self::memory::{Bank, Holder, Piece, Region, RegionKey, Seat, Stripe, Terms, Waste};
 pub use self::storage::{Aim, Array, Backing, Mount, Volume, VolumeKey};
+pub use self::time::{Holding, Lease, Meter, Ticket, Usage};
 
 macro_rules! record {
     ($($kind:ident),+) => {
@@ -53,7 +57,8 @@ record!(
     Mount,
     Piece,
     Bank,
-    Region
+    Region,
+    Usage
 );
 
 /// One director's time in charge. It owns the generations from `first` up to the next term's.
@@ -61,53 +66,6 @@ record!(
 pub struct Term {
     pub id: TermId,
     pub first: Generation,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Tenant {
-    pub name: TenantName,
-    pub created_at: Timestamp,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Token {
-    pub tenant: TenantName,
-    pub name: TokenName,
-    pub role: Role,
-    pub hash: Fingerprint,
-    pub created_at: Timestamp,
-    /// The browsers that it has signed in, oldest first.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub sign_ins: Vec<SignIn>,
-}
-
-impl Token {
-    pub fn is_signed_in(&self, session: Fingerprint, now: Timestamp) -> bool {
-        self.sign_ins.iter().any(|it| it.session == session && now < it.expires_at)
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct SignIn {
-    pub session: Fingerprint,
-    pub expires_at: Timestamp,
-}
-
-/// Who may speak for a host or fabric.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Agent {
-    pub id: AgentId,
-    /// The only certificate that counts, so that enrolling again revokes the one before.
-    pub certificate: Option<Fingerprint>,
-    pub invitation: Option<Invitation>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Invitation {
-    pub secret: Fingerprint,
-    pub expires_at: Timestamp,
-    /// The key that used it. That key alone may ask again, in case the reply was lost.
-    pub used_by: Option<Fingerprint>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -285,6 +243,13 @@ pub struct Composition {
     /// The change that is under way may restart the hosts that change only while off.
     #[serde(default)]
     pub may_restart: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lease: Option<Lease>,
+    /// Only while it is queued.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ticket: Option<Ticket>,
+    #[serde(default)]
+    pub meter: Meter,
     pub created_at: Timestamp,
     pub created_by: String,
 }
@@ -304,6 +269,8 @@ pub struct Shape {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Stage {
+    /// It holds nothing, and has no hosts yet.
+    Queued,
     /// Nothing has been given up yet, so the change can still be rolled back.
     Adding,
     Releasing,

@@ -34,6 +34,9 @@ pub struct Volume {
     pub etag: String,
     pub created_at: Timestamp,
     pub created_by: String,
+    /// The end of its grace period, if it was scratch whose lease ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expires_at: Option<Timestamp>,
 }
 
 /// Some drives, and the one file system on them.

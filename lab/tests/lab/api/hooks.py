@@ -15,6 +15,7 @@ NAMES = {
     "fabrics": "pcie",
     "tenants": "default",
     "tokens": "spare",
+    "enrolments": "spare",
 }
 BODIES = {
     "put_composition": {"hosts": ["node-3"], "devices": [{"kind": "gpu", "count": 3}]},
@@ -22,6 +23,8 @@ BODIES = {
     "remove_devices": {"ids": ["nic-1"]},
     "adopt_devices": {"ids": ["gpu-20"]},
     "create_enrolment": {"kind": "host", "name": "spare"},
+    "renew_composition": {"expires_at": None},
+    "put_tenant": {},
     "put_volume": {"drives": 1},
     "put_region": {"size": "8GiB"},
 }
@@ -44,7 +47,7 @@ def before_call(_context, case, _kwargs):
     # Replacing or decomposing `comp` would leave the other operations nothing to show.
     is_drastic = operation in ("put_composition", "delete_composition")
     name = "fresh" if is_drastic else NAMES.get(case.path.split("/")[1])
-    real = {"name": name, "id": name, "host": "node-2", "chassis": "chassis-2"}
+    real = {"name": name, "id": name, "kind": "host", "host": "node-2", "chassis": "chassis-2"}
     case.path_parameters = {key: real[key] for key in real if "{" + key + "}" in case.path}
     query.pop("tenant", None)
     if turn % 8 == 0:

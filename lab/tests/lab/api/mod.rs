@@ -37,6 +37,15 @@ fn borrows_gpus(site: &Site, script: &str) {
     assert!(never.code == Some(1) && never.stderr.contains("needs 21 GPUs"), "{never:?}");
     assert_eq!(site.try_sh(&format!("{script} job node-1 1 sh -c 'exit 7'")).code, Some(7));
     assert_eq!(site.listed("compositions", "name"), [""; 0]);
+
+    site.ok("compose taken --host node-1");
+    assert_eq!(site.try_sh(&format!("{script} taken node-1 1 true")).code, Some(1));
+    site.ok("demo fault wedge gpu-1");
+    let stopped = site.spawn("stopped", &format!("{script} job node-1 20 sleep 1"));
+    eventually("a request", || (site.listed("compositions", "name").len() == 2).then_some(()));
+    stopped.signal("TERM");
+    site.ok("demo fault wedge gpu-1 --clear");
+    eventually("a release", || (site.listed("compositions", "name") == ["taken"]).then_some(()));
 }
 
 #[test]

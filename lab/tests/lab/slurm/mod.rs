@@ -5,6 +5,8 @@ mod cluster;
 mod interruptions;
 mod reconciler;
 
+use std::collections::BTreeSet;
+
 use laneyard_lab::column;
 
 use self::cluster::Cluster;
@@ -61,7 +63,28 @@ fn each_node_sees_its_own_gpus_memory_and_scratch() {
 
     let ran = cluster.as_user("srun -w Odd --gres=fgpu:h100:2,fnic printenv CUDA_VISIBLE_DEVICES");
     assert_eq!(ran.stdout.matches("GPU-").count(), 2, "{ran:?}");
+    let ran = cluster
+        .as_user("srun -n2 --ntasks-per-node=1 --gres=fgpu:h100:1 printenv CUDA_VISIBLE_DEVICES");
+    assert_eq!(BTreeSet::from_iter(ran.stdout.lines()).len(), 2, "{ran:?}");
     cluster.assert_nothing_leaked();
+}
+
+#[test]
+#[ignore = "starts Slurm; run scripts/lab slurm"]
+fn a_job_inherits_no_device_from_the_one_that_submitted_it() {
+    let cluster = Cluster::start(1, "");
+    let parent =
+        "env LANEYARD_COMPOSITION=slurm.lab.900 CUDA_VISIBLE_DEVICES=GPU-1 LANEYARD_GPUS=0";
+    for (flags, expected) in [("", 0), ("--gres=fscratch:1", 1)] {
+        let seen = cluster.as_user(&format!("{parent} srun -w n1 {flags} env")).stdout;
+        assert!(
+            seen.contains("SLURM_JOB_ID")
+                && !seen.contains("GPU-1")
+                && !seen.contains("LANEYARD_GPUS"),
+            "{seen}"
+        );
+        assert_eq!(seen.matches("LANEYARD_COMPOSITION=").count(), expected);
+    }
 }
 
 #[test]
@@ -84,6 +107,9 @@ fn what_cannot_be_counted_is_refused_when_it_is_submitted() {
         let ran = cluster.as_user(&format!("sbatch {flags} --wrap true"));
         assert!(ran.code == Some(1) && ran.stderr.contains(why), "{flags}: {ran:?}");
     }
+    assert!(
+        cluster.as_user("srun --gres=fgpu:H100:1 true").stderr.contains("write it as fgpu:h100:1")
+    );
     let (pooled, plain) = (cluster.submit("-H --gres=fgpu:h100:1"), cluster.submit("-H"));
     for change in [
         format!("{pooled} Licenses=matlab"),

@@ -76,3 +76,17 @@ fn only_its_own_leftovers_are_released_and_only_on_slurms_word() {
     assert_eq!(names(), kept);
     eventually("the release", || cluster.composition("900").is_null().then_some(()));
 }
+
+#[test]
+#[ignore = "starts Slurm; run scripts/lab slurm"]
+fn what_is_beyond_the_tenants_quota_is_withheld_too() {
+    let cluster = Cluster::start(1, "");
+    cluster.ok("tenants set hpc --gpu 1:H100 --memory 256GiB");
+    let job = cluster.submit("-w n1 --gres=fgpu:h100:1");
+    cluster.started(&format!("{job}.0.n1"));
+    assert_eq!(
+        cluster.laneyard("slurm reconcile --once"),
+        "Withheld from Slurm: fgpu.h100.pcie:3,fmem.cxl:768."
+    );
+    cluster.let_go(&job);
+}

@@ -1,0 +1,39 @@
+//! What waits for a time, or for its turn.
+
+use jiff::Timestamp;
+
+use super::Model;
+use super::records::{Composition, CompositionKey, Stage, Ticket, Volume, VolumeKey};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Due {
+    Composition(CompositionKey),
+    Volume(VolumeKey),
+}
+
+impl Composition {
+    pub(super) fn deadline(&self) -> Option<Timestamp> {
+        let lease = self.lease.filter(|_| self.stage != Stage::Decomposing);
+        let queued = self.ticket.as_ref().map(|it| it.expires_at);
+        queued.or(lease.map(|it| it.warns_at.unwrap_or(it.expires_at)))
+    }
+}
+
+impl Model {
+    pub(crate) fn due_by(&self, now: Timestamp) -> impl Iterator<Item = &Due> {
+        self.by.deadlines.iter().take_while(move |(time, _)| *time <= now).map(|(_, due)| due)
+    }
+
+    pub(crate) fn temporary_volumes(&self) -> impl Iterator<Item = &Volume> {
+        self.by.deadlines.iter().filter_map(|(_, due)| match due {
+            Due::Volume(key) => Some(&*self.volumes[key]),
+            Due::Composition(_) => None,
+        })
+    }
+
+    /// The oldest first.
+    pub(crate) fn queue(&self) -> impl Iterator<Item = (&Composition, &Ticket)> {
+        let all = self.by.queue.iter().map(|(_, key)| &*self.compositions[key]);
+        all.filter_map(|it| Some((it, it.ticket.as_ref()?)))
+    }
+}
