@@ -106,12 +106,12 @@ fn a_wrong_file_gets_its_line_and_cause() {
 fn hostile_documents_are_refused() {
     assert!(error(vec![b'#'; (1 << 20) + 1]).contains("1 MiB"));
     assert!(
-        error(format!("hosts: [a]\nstorage:\n- stage_in: {}", "[".repeat(100_000)))
+        error(format!("hosts: [a]\nstorage:\n- source: {}", "[".repeat(100_000)))
             .contains("deeper")
     );
 
     let mut bomb =
-        "hosts: [a]\nstorage:\n- stage_in:\n  - &l0 [x, x, x, x, x, x, x, x, x]\n".to_owned();
+        "hosts: [a]\nstorage:\n- source:\n  - &l0 [x, x, x, x, x, x, x, x, x]\n".to_owned();
     for level in 1..12 {
         bomb += &format!("  - &l{level} [{}]\n", format!("*l{}, ", level - 1).repeat(9));
     }

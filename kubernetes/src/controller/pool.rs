@@ -57,7 +57,7 @@ impl Pool {
     pub(super) fn offer(&self, wanted: &BTreeSet<&CompositionName>) -> Vec<&Device> {
         let culprits: BTreeSet<_> = self.compositions.values().filter_map(culprit).collect();
         let is_well =
-            |it: &Claim| !it.leaving && !(it.phase.is(Phase::Ready) && it.waiting_for.is_some());
+            |it: &Claim| !it.leaving && (!it.phase.is(Phase::Ready) || it.waiting_for.is_none());
         let is_fit = |device: &Device| {
             let is_at_hand = match self.holder(device) {
                 Some((holder, claim)) => wanted.contains(&holder.name) && claim.is_none_or(is_well),

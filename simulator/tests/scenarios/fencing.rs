@@ -255,3 +255,16 @@ fn a_slot_that_the_host_has_orders_about_is_not_given_again_though_it_is_empty()
     site.run_except(is_work);
     assert!(slot_of(&site, "a/2").is_some_and(|slot| Some(slot) != first));
 }
+
+#[test]
+fn an_agent_may_be_one_protocol_behind_and_any_other_is_told_which_side_to_upgrade() {
+    let mut site = site();
+    let mut connect = |protocol| {
+        let hello = Hello { protocol, version: "0".into(), instance: 0, boot_id: None, last: None };
+        let (session, certificate) = (SessionId(100 + u64::from(protocol)), Fingerprint::of("h1"));
+        site.input(Input::Connected { agent: site.id(0), session, certificate, hello })
+    };
+    connect(PROTOCOL_VERSION - 1).unwrap();
+    says(connect(PROTOCOL_VERSION - 2).unwrap_err(), "upgrade the agent");
+    says(connect(PROTOCOL_VERSION + 1).unwrap_err(), "upgrade the directors");
+}

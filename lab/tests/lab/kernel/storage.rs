@@ -132,6 +132,21 @@ fn scratch_is_made_once_whatever_is_killed_and_its_paths_follow_the_guests_setti
             .sh(&format!("{env} cat $CUFILE_ENV_PATH_JSON; ls $LANEYARD_MOUNTS"))
             .contains("allow_compat_mode")
     );
+    let size = first.sh("echo $(($(stat -f -c '%S * %b' /data)))");
+    let metrics = eventually("the agent's next reading", || {
+        site.ok("support bundle.tar.gz");
+        let metrics = site.sh("tar xzOf bundle.tar.gz laneyard-support/metrics.txt");
+        metrics.contains("\nlaneyard_mount_size_bytes").then_some(metrics)
+    });
+    // QEMU's drives are always at 323 K.
+    for (name, value) in [
+        ("mount_size_bytes", &*size),
+        ("drive_temperature_celsius", "50"),
+        ("drive_wear_ratio", "0"),
+    ] {
+        let line = metrics.lines().find(|it| it.starts_with(&format!("laneyard_{name}")));
+        assert_eq!(line.and_then(|it| it.rsplit(' ').next()), Some(value), "{name}");
+    }
 
     // With no GPU behind the stand-in, only the plain read is measured, and it says so.
     let verified = site.json("verify a --timeout 3m")["paths"][0]["verified"].take();
