@@ -105,19 +105,17 @@ fn a_wrong_file_gets_its_line_and_cause() {
 #[test]
 fn hostile_documents_are_refused() {
     assert!(error(vec![b'#'; (1 << 20) + 1]).contains("1 MiB"));
-    assert!(
-        error(format!("hosts: [a]\nstorage:\n- source: {}", "[".repeat(100_000)))
-            .contains("deeper")
-    );
-
-    let mut bomb =
-        "hosts: [a]\nstorage:\n- source:\n  - &l0 [x, x, x, x, x, x, x, x, x]\n".to_owned();
+    let deep = format!("hosts: [a]\nlease: {}", "[".repeat(100_000));
+    let mut bomb = "hosts: [a]\nlease:\n- &l0 [x, x, x, x, x, x, x, x, x]\n".to_owned();
     for level in 1..12 {
-        bomb += &format!("  - &l{level} [{}]\n", format!("*l{}, ", level - 1).repeat(9));
+        bomb += &format!("- &l{level} [{}]\n", format!("*l{}, ", level - 1).repeat(9));
     }
-    assert!(error(&bomb).contains("aliases"), "{}", error(&bomb));
-    let anything = document::read::<serde::de::IgnoredAny>(bomb.as_bytes());
-    assert!(anything.unwrap_err().cause.contains("aliases"));
+    for (text, limit) in [(deep, "deeper"), (bomb, "aliases")] {
+        // A spec stops at the first value of the wrong type. A reader that takes anything cannot.
+        assert!(error(&text).starts_with("line "), "{}", error(&text));
+        let anything = document::read::<serde::de::IgnoredAny>(text.as_bytes());
+        assert!(anything.unwrap_err().cause.contains(limit));
+    }
 }
 
 #[test]
