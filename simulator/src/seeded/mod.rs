@@ -102,10 +102,11 @@ impl Run {
         );
         let rack: Rack = document::read(rack.as_bytes()).expect("the rack is valid");
         let mut site = Site::new(rack.build().expect("the rack is valid"));
+        // A grace period is extended while its volume is held, so it must outlast `settle`.
         let has_limits = rng.u8(..3) == 0;
         let quota = if has_limits { "quota: [{kind: gpu, count: 1}], devices: gpu-3" } else { "" };
         site.put_tenant("other", quota)
-            .and(site.put_tenant("default", "grace: 1m"))
+            .and(site.put_tenant("default", "grace: 3m"))
             .expect("they are valid");
         let settings = HostSettings { cleaning: Some(is_cleaner), agentless: None };
         site.must(Action::ConfigureHost { host: site.host_name(2), settings });

@@ -89,7 +89,9 @@ impl Judge {
             }
             if device.volume.is_some() && device.present {
                 self.consent.remove(&place(device));
-            } else if request.is_some_and(|action| gives_up(action, device, before, after)) {
+            } else if request.is_some_and(|action| gives_up(action, device, before, after))
+                || leaves_the_queue_with(device, before, after)
+            {
                 self.consent.insert(place(device));
             }
         }
@@ -234,4 +236,10 @@ fn gives_up(action: &Action, device: &Device, before: &Model, after: &Model) -> 
         }
         _ => false,
     }
+}
+
+/// A queued request agrees to a rollback as any other does, only earlier.
+fn leaves_the_queue_with(device: &Device, before: &Model, after: &Model) -> bool {
+    let owner = after.allocation(device.id).and_then(|it| it.composition());
+    owner.is_some_and(|key| before.composition(key).is_ok_and(|it| it.ticket.is_some()))
 }

@@ -256,7 +256,11 @@ impl Site {
         self.run_except(|_| false);
         let (mut quiet, mut budget) = (0, 0..200);
         while quiet < 4 {
-            assert!(budget.next().is_some(), "the site never comes to rest");
+            assert!(
+                budget.next().is_some(),
+                "the site never comes to rest: {:?}",
+                self.history.last_chunk::<3>()
+            );
             let before = self.stored.generation();
             self.pass_time(Duration::from_secs(31));
             self.run_except(|_| false);
