@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use laneyard_api::agent::Loan;
+use laneyard_api::rest::CompositionState;
 use laneyard_api::{Port, Span, TenantName, Uuid};
 use laneyard_core::agent::fabric::MemoryCommand;
 use laneyard_core::records::{Aim, Bank, Holder, Record, RegionKey};
@@ -209,6 +210,8 @@ impl MemoryJudge {
         let mut others =
             marks.filter(|(span, mark)| span.overlaps(loan.span) && Some(*mark) != own);
         let guests = stored.records().filter_map(|record| match record {
+            // One that has failed was never given the host, and must be admitted again to get it.
+            Record::Composition(it) if it.state == CompositionState::Failed => None,
             Record::Composition(it) if it.shape.hosts.contains(&bank.host) => {
                 Some(it.key.tenant.clone())
             }
