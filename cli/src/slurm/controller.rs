@@ -72,9 +72,7 @@ async fn submit(site: &Site, name: &str, spec: &Value) -> Result<Composition> {
     let put = || site.client.request(Method::PUT, &["compositions", name]).json(spec);
     loop {
         match site.insist(Duration::ZERO, || put().query("resize", [false])).await {
-            Err(error)
-                if (error.is_not_now() || error.is(Code::QuotaExceeded)) && !site.is_late() =>
-            {
+            Err(error) if error.is_not_now() && !site.is_late() => {
                 sleep(RETRY_PAUSE).await;
             }
             reply => return decode(&reply?.json),

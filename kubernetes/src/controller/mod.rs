@@ -149,10 +149,6 @@ impl Controller {
                     None => Standing::Failed(error.to_string()),
                 })
             }
-            // Other devices would count against it just the same.
-            Err(error) if error.is(Code::QuotaExceeded) => {
-                Ok(Standing::Composing(error.to_string()))
-            }
             Err(error) => Err(error).with_context(|| format!("cannot compose {}", order.name)),
         }
     }
