@@ -30,19 +30,25 @@ impl fmt::Display for DocumentError {
     }
 }
 
-/// Reads YAML or JSON, in UTF-8 or in UTF-16 with a byte order mark.
+/// Reads UTF-8, or UTF-16 with a byte order mark.
+pub fn text(bytes: &[u8]) -> Result<std::borrow::Cow<'_, str>, DocumentError> {
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
+    match text.find(|c| c == '\0' || (malformed && c == char::REPLACEMENT_CHARACTER)) {
+        Some(at) => Err(DocumentError {
+            line: Some(1 + text[..at].matches('\n').count() as u64),
+            cause: "this is not UTF-8, or UTF-16 with a byte order mark; save it as UTF-8".into(),
+        }),
+        None => Ok(text),
+    }
+}
+
+/// Reads YAML or JSON, in any encoding that [`text`] reads.
 pub fn read<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DocumentError> {
     let whole = |cause: &str| DocumentError { line: None, cause: cause.to_owned() };
     if bytes.len() > DOCUMENT_BYTES {
         return Err(whole("it is larger than the limit of 1 MiB"));
     }
-    let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
-    if let Some(at) = text.find(|c| c == '\0' || (malformed && c == char::REPLACEMENT_CHARACTER)) {
-        return Err(DocumentError {
-            line: Some(1 + text[..at].matches('\n').count() as u64),
-            cause: "this is not UTF-8, or UTF-16 with a byte order mark; save it as UTF-8".into(),
-        });
-    }
+    let text = text(bytes)?;
     if text.trim().is_empty() {
         return Err(whole("it is empty"));
     }

@@ -351,6 +351,9 @@ pub struct HostFacts {
     /// The programs for making file systems that it lacks.
     #[serde(default)]
     pub missing_tools: Vec<String>,
+    /// The clients for remote storage that it has.
+    #[serde(default)]
+    pub clients: Vec<crate::SourceClient>,
     #[serde(default)]
     pub memory: HostMemory,
 }

@@ -71,6 +71,8 @@ names! {
     VolumeName, "volume name";
     /// Unique in its tenant.
     RegionName, "region name";
+    /// Unique in its tenant.
+    SourceName, "source name";
     /// Never used twice.
     CompositionId, "composition id";
 }

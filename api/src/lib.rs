@@ -11,6 +11,7 @@ pub mod agent;
 mod cxl;
 pub mod doctor;
 pub mod document;
+mod files;
 mod hardware;
 mod health;
 mod ids;
@@ -20,13 +21,17 @@ mod memory;
 mod path;
 mod problem;
 pub mod rest;
+mod sizing;
+mod source;
 mod spec;
 mod storage;
+mod transfer;
 mod units;
 mod words;
 
 pub use address::Address;
 pub use cxl::{DECODER_BYTES, HostMemory, LocalMemory, MemoryFacts, Partitioning, Span};
+pub use files::{FileOwner, MountPoint, Uuid};
 pub use hardware::{
     Adapter, Bar, Capabilities, Chassis, Endpoint, Gate, Hop, HostFacts, HotplugPort, Inventory,
     Link, PciId, Port, Power, Slot, Switch, Telemetry,
@@ -34,16 +39,22 @@ pub use hardware::{
 pub use health::{Finding, FindingCode, HostCheck, ModelFit, Severity};
 pub use ids::{
     ChassisName, CompositionId, CompositionName, DeviceId, FabricName, Fingerprint, Generation,
-    HostName, Kind, RegionName, SwitchName, TenantName, TermId, TokenName, VolumeName,
+    HostName, Kind, RegionName, SourceName, SwitchName, TenantName, TermId, TokenName, VolumeName,
 };
 pub use memory::{MemoryMode, MemoryRequest, RegionSpec};
 pub use path::{Ceiling, GdsRoute, Judgement, PathClass, Proof, Verdict, Verification};
 pub use problem::{Code, Obstacle, ObstacleKind, Problem};
+pub use sizing::{LinkShape, PartEstimate, SizeEstimate, SizeRequest, SizedPart};
+pub use source::{
+    Secret, SourceClient, SourceFields, SourceKind, SourceRequest, SourceSpec, SourceTransport,
+};
 pub use spec::{DeviceRequest, Hosts, Locality, Spec};
 pub use storage::{
-    DriveRequest, FileOwner, Filesystem, Gds, Layout, MountPoint, Raid, Redundancy, StorageRequest,
-    Uuid, VolumeSpec,
+    DriveRequest, Filesystem, Gds, Layout, Raid, Redundancy, StorageRequest, VolumeSpec,
 };
 pub use text::{Invalid, Open, count_of, did_you_mean, list};
+pub use transfer::{
+    Checkpoints, Fetching, Location, Prefix, RECORDS_FOLDER, Sending, StageIn, Transfers,
+};
 pub use units::{ByteSize, Capacity, Number, Period, Throughput};
 pub use words::{DeviceRef, Labels, ModelQuery, Reason};

@@ -20,6 +20,17 @@ pub const LABELS: usize = 64;
 pub const DEVICE_REQUESTS: usize = 64;
 pub const STORAGE_REQUESTS: usize = 16;
 pub const DRIVES_PER_MOUNT: u32 = 64;
+pub const SOURCES_PER_TENANT: usize = 256;
+/// A source's.
+pub const ADDRESS_BYTES: usize = 1024;
+pub const SECRET_BYTES: usize = 8192;
+/// A folder in a bucket or a mount.
+pub const PREFIX_BYTES: usize = 512;
+pub const CHECKPOINTS_KEPT: u32 = 10_000;
+/// The files and folders in one host's part of a checkpoint.
+pub const CHECKPOINT_FILES: usize = 100_000;
+/// How long a release may wait for checkpoints to be sent.
+pub const SENDING_TIME: Duration = Duration::from_secs(30 * 24 * 3600);
 pub const MEMORY_REQUESTS: usize = 16;
 /// One entry, region or memory device.
 pub const MEMORY_BYTES: u64 = 1 << 50;

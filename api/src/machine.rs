@@ -36,6 +36,9 @@ pub struct Machine {
     /// Absent where there is no cufile.json, so that libcufile's defaults hold.
     pub cufile: Fact<CufileSettings>,
     pub mounts: Vec<MountFacts>,
+    /// Those of its RDMA NICs. Only a host agent reads them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub rdma_addresses: Vec<std::net::IpAddr>,
 }
 
 /// Something that a machine may lack.
@@ -217,6 +220,9 @@ pub struct Function {
 pub struct RdmaPort {
     pub is_active: bool,
     pub gigabits_per_second: Option<u32>,
+    /// That of its interface, if it is RoCE. On InfiniBand the subnet manager sets it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ethernet_mtu: Option<u32>,
 }
 
 /// What a function hangs from.

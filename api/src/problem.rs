@@ -132,6 +132,8 @@ keywords! {
         Mount = "mount",
         /// A volume cannot be had.
         Volume = "volume",
+        /// A source cannot be had, or the host lacks its client.
+        Source = "source",
         /// `gds: require` cannot be met on the host.
         Gds = "gds",
         /// Too little memory can be had. The amounts are bytes.

@@ -1,170 +1,17 @@
 //! File systems as their users ask for them: a composition's `storage` entries, and volumes.
 
 use std::fmt;
-use std::str::FromStr;
 
 use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::ToSchema;
 
 use crate::document::{checked, distinct, given};
-use crate::limits::{DRIVES_PER_MOUNT, TEXT_BYTES};
-use crate::text::{Invalid, count_of, quote};
+use crate::limits::DRIVES_PER_MOUNT;
+use crate::text::{Invalid, count_of};
 use crate::{
-    Capacity, DeviceRef, FabricName, Fingerprint, Labels, ModelQuery, Number, Throughput,
-    VolumeName,
+    Capacity, Checkpoints, DeviceRef, FabricName, FileOwner, Labels, ModelQuery, MountPoint,
+    Number, SourceName, StageIn, Throughput, VolumeName,
 };
-
-/// Nothing is mounted at or under these.
-const SYSTEM_TREES: [&str; 16] = [
-    "bin", "boot", "dev", "efi", "etc", "lib", "lib32", "lib64", "libx32", "proc", "root", "run",
-    "sbin", "sys", "usr", "var",
-];
-/// Nothing is mounted at these, though it may be under them.
-const SYSTEM_FOLDERS: [&str; 4] = ["/home", "/opt", "/snap", "/tmp"];
-
-/// An absolute path in one spelling, which needs no quoting anywhere.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, ToSchema)]
-#[schema(example = "/data")]
-pub struct MountPoint(String);
-
-impl MountPoint {
-    pub fn as_str(&self) -> &str {
-        &self.0
-    }
-
-    /// The folder in it for one of several drives.
-    #[must_use]
-    pub fn numbered(&self, number: usize) -> Self {
-        Self(format!("{self}/{number}"))
-    }
-
-    /// Whether either is the other, or inside it.
-    pub fn overlaps(&self, other: &Self) -> bool {
-        self.0.split('/').zip(other.0.split('/')).all(|(ours, theirs)| ours == theirs)
-    }
-
-    /// Refuses one that would hide part of the host's system, or add to it.
-    pub fn check(&self) -> Result<(), String> {
-        let top = self.0.split('/').nth(1).unwrap_or_default();
-        if SYSTEM_TREES.contains(&top) || SYSTEM_FOLDERS.contains(&self.as_str()) {
-            return Err(format!("{self} is a system path; use one such as /data or /mnt/data"));
-        }
-        match self.0.len() {
-            0..=TEXT_BYTES => Ok(()),
-            _ => Err(format!("a mount point is over the limit of {TEXT_BYTES} bytes")),
-        }
-    }
-}
-
-impl FromStr for MountPoint {
-    type Err = Invalid;
-
-    fn from_str(text: &str) -> Result<Self, Invalid> {
-        let text = text.trim();
-        let names: Vec<_> = text.split('/').filter(|name| !name.is_empty()).collect();
-        let is_plain = |name: &&str| {
-            !name.starts_with('.')
-                && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-+".contains(c))
-        };
-        let why = if !text.starts_with('/') {
-            "it must start with /"
-        } else if names.is_empty() {
-            "it is a system path"
-        } else if !names.iter().all(is_plain) {
-            "use letters, digits and . _ - + in its names, and start none with a dot"
-        } else {
-            return Ok(Self(format!("/{}", names.join("/"))));
-        };
-        Err(Invalid(format!("{} cannot be a mount point: {why}", quote(text))))
-    }
-}
-
-impl fmt::Display for MountPoint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0)
-    }
-}
-
-serde_as_text!(MountPoint);
-
-/// Who owns the top folder of a file system, written `UID:GID`. Numbers, because a name may mean
-/// another user on another host.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct FileOwner {
-    pub user: u32,
-    pub group: Option<u32>,
-}
-
-impl FromStr for FileOwner {
-    type Err = Invalid;
-
-    fn from_str(text: &str) -> Result<Self, Invalid> {
-        // To chown, the largest number means no change.
-        let id = |digits: &str| digits.trim().parse().ok().filter(|id| *id != u32::MAX);
-        let owner = match text.split_once(':') {
-            Some((user, group)) => {
-                id(user).zip(id(group)).map(|(user, group)| Self { user, group: Some(group) })
-            }
-            None => id(text).map(|user| Self { user, group: None }),
-        };
-        owner.ok_or_else(|| {
-            Invalid(format!("{} is not an owner: give numbers, such as 1000:1000", quote(text)))
-        })
-    }
-}
-
-impl fmt::Display for FileOwner {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.user)?;
-        self.group.map_or(Ok(()), |group| write!(f, ":{group}"))
-    }
-}
-
-serde_as_text!(FileOwner);
-schema_as_text!(FileOwner, "1000:1000");
-
-/// Names a file system, and the array under it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Uuid(pub [u8; 16]);
-
-impl Uuid {
-    /// Begins each that Laneyard makes, so that a host can tell our arrays with no other record.
-    const MARK: [u8; 4] = *b"Lane";
-
-    /// Version 8, from a hash of `seed`, which must never be used twice.
-    pub fn of(seed: impl AsRef<[u8]>) -> Self {
-        let mut bytes = [0; 16];
-        bytes[..4].copy_from_slice(&Self::MARK);
-        bytes[4..].copy_from_slice(&Fingerprint::of(seed).bytes()[..12]);
-        (bytes[6], bytes[8]) = (bytes[6] & 0x0f | 0x80, bytes[8] & 0x3f | 0x80);
-        Self(bytes)
-    }
-
-    pub fn is_ours(self) -> bool {
-        self.0.starts_with(&Self::MARK)
-    }
-}
-
-impl FromStr for Uuid {
-    type Err = Invalid;
-
-    fn from_str(text: &str) -> Result<Self, Invalid> {
-        let mut bytes = [0; 16];
-        hex::decode_to_slice(text.trim().replace('-', ""), &mut bytes)
-            .map(|()| Self(bytes))
-            .map_err(|_| Invalid(format!("{} is not a UUID", quote(text))))
-    }
-}
-
-impl fmt::Display for Uuid {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let parts = [0..4, 4..6, 6..8, 8..10, 10..16].map(|part| hex::encode(&self.0[part]));
-        f.write_str(&parts.join("-"))
-    }
-}
-
-serde_as_text!(Uuid);
-schema_as_text!(Uuid, "4c616e65-93d1-8c0e-b2f4-5a7d01c3e9b6");
 
 keywords! {
     /// How much a direct path from the GPUs matters.
@@ -242,13 +89,16 @@ impl fmt::Display for DriveRequest {
     }
 }
 
-/// A file system for each host: scratch on pooled drives, or a volume.
+/// A file system for each host: scratch on pooled drives, a volume or a source.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, ToSchema)]
 pub struct StorageRequest {
     pub mount: MountPoint,
-    /// Needs a single host. Without it, this is scratch, and is erased when it is given up.
+    /// Needs a single host. Without it or `source`, this is scratch, and is erased when it is
+    /// given up.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub volume: Option<VolumeName>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source: Option<SourceName>,
     #[serde(flatten)]
     #[schema(inline)]
     pub scratch: DriveRequest,
@@ -263,10 +113,14 @@ pub struct StorageRequest {
     pub gds: Gds,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub owner: Option<FileOwner>,
-    /// Only for a volume.
+    /// Not for scratch.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     #[schema(required = false)]
     pub read_only: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stage_in: Option<StageIn>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub checkpoints: Option<Checkpoints>,
 }
 
 type Drives = Option<Number<1, DRIVES_PER_MOUNT>>;
@@ -278,7 +132,8 @@ struct StorageFields {
     // An empty one would turn a volume into scratch, whose data is thrown away.
     #[serde(default, deserialize_with = "given")]
     volume: Option<VolumeName>,
-    source: Option<String>,
+    #[serde(default, deserialize_with = "given")]
+    source: Option<SourceName>,
     #[serde(default, deserialize_with = "given")]
     drives: Drives,
     #[serde(default, deserialize_with = "given")]
@@ -292,15 +147,42 @@ struct StorageFields {
     gds: Option<String>,
     owner: Option<FileOwner>,
     read_only: Option<bool>,
+    #[serde(default, deserialize_with = "given")]
+    stage_in: Option<StageIn>,
+    #[serde(default, deserialize_with = "given")]
+    checkpoints: Option<Checkpoints>,
+}
+
+impl StorageFields {
+    /// What is wrong with its `source`, `stage_in` and `checkpoints`.
+    fn misuse(&self) -> Option<&'static str> {
+        let Self { source, volume, drives, size, throughput, model, layout, filesystem, .. } = self;
+        let has_amount = drives.is_some() || size.is_some() || throughput.is_some();
+        let is_shaped = has_amount || model.is_some() || layout.is_some() || filesystem.is_some();
+        let copies = self.stage_in.is_some() || self.checkpoints.is_some();
+        let is_at_the_top = self.checkpoints.as_ref().is_some_and(|it| it.folder.is_empty());
+        Some(
+            if source.is_some() && (is_shaped || volume.is_some() || self.owner.is_some() || copies)
+            {
+                "a source is mounted as it is, so it takes only `mount`, `gds` and `read_only`"
+            } else if copies && (self.read_only == Some(true) || *layout == Some(Layout::Separate))
+            {
+                "`stage_in` and `checkpoints` need one file system that can be written, so leave out \
+             `read_only` and `layout`"
+            } else if self.stage_in.is_some() && is_at_the_top {
+                "beside `stage_in`, give `checkpoints` a `folder`, so that no staged data can pass for one"
+            } else {
+                return None;
+            },
+        )
+    }
 }
 
 impl StorageRequest {
     fn check(fields: StorageFields) -> Result<Self, String> {
+        fields.misuse().map_or(Ok(()), Err)?;
         let StorageFields { mount, volume, size, throughput, model, layout, filesystem, .. } =
             fields;
-        if fields.source.is_some() {
-            return Err("`source` is not supported yet: this version mounts pooled drives".into());
-        }
         let mut scratch =
             DriveRequest { drives: fields.drives.map(Number::get), size, throughput, model };
         let read_only = fields.read_only == Some(true);
@@ -313,6 +195,7 @@ impl StorageRequest {
             Some(_) if filesystem.is_some() => {
                 return Err("a volume's `filesystem` is chosen when it is created".into());
             }
+            None if fields.source.is_some() => {}
             None if read_only => {
                 return Err("scratch starts empty, so it cannot be `read_only`".into());
             }
@@ -331,28 +214,47 @@ impl StorageRequest {
         Ok(Self {
             mount,
             volume,
+            source: fields.source,
             scratch,
             layout: layout.filter(|it| *it != Layout::Raid0),
             filesystem: filesystem.filter(|it| *it != Filesystem::Xfs),
             gds,
             owner: fields.owner,
             read_only,
+            stage_in: fields.stage_in,
+            checkpoints: fields.checkpoints,
         })
+    }
+
+    pub fn is_scratch(&self) -> bool {
+        self.volume.is_none() && self.source.is_none()
+    }
+
+    /// The sources that it mounts, or copies from or to.
+    pub fn sources(&self) -> impl Iterator<Item = &SourceName> {
+        (self.source.iter().chain(self.stage_in.iter().map(|it| &it.from.source)))
+            .chain(self.checkpoints.iter().map(|it| &it.to.source))
     }
 
     /// Whether one file system, as it is mounted, can serve both.
     pub fn is_same_mount(&self, other: &Self) -> bool {
-        *self == Self { gds: self.gds, owner: self.owner, ..other.clone() }
+        let Self { gds, owner, stage_in, checkpoints, .. } = self.clone();
+        *self == Self { gds, owner, stage_in, checkpoints, ..other.clone() }
     }
 }
 
 /// "/data on 2 drives".
 impl fmt::Display for StorageRequest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.volume {
-            Some(volume) => write!(f, "volume {volume} at {}", self.mount)?,
-            None => write!(f, "{} on {}", self.mount, self.scratch)?,
+        match (&self.volume, &self.source) {
+            (Some(volume), _) => write!(f, "volume {volume} at {}", self.mount)?,
+            (_, Some(source)) => write!(f, "source {source} at {}", self.mount)?,
+            _ => write!(f, "{} on {}", self.mount, self.scratch)?,
         }
+        self.stage_in.iter().try_for_each(|it| write!(f, " filled from {}", it.from))?;
+        self.checkpoints
+            .iter()
+            .try_for_each(|it| write!(f, " sending checkpoints to {}", it.to))?;
         if self.layout == Some(Layout::Separate) {
             f.write_str(" (separate)")?;
         }

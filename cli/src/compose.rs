@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::Read;
+use std::path::Path;
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use laneyard_api::limits::DOCUMENT_BYTES;
@@ -105,6 +106,20 @@ pub(crate) fn without_line(mut error: anyhow::Error) -> anyhow::Error {
     error
 }
 
+/// A file, or standard input for `-`, up to just over the limit. Also returns what to call it.
+pub(crate) fn read_input(file: &Path) -> Result<(Vec<u8>, String)> {
+    let (source, place): (Box<dyn Read>, _) = match file.display().to_string() {
+        dash if dash == "-" => (Box::new(std::io::stdin()), "standard input".to_owned()),
+        path => (Box::new(File::open(file).with_context(|| format!("cannot read {path}"))?), path),
+    };
+    let mut bytes = Vec::new();
+    source
+        .take(DOCUMENT_BYTES as u64 + 1)
+        .read_to_end(&mut bytes)
+        .with_context(|| format!("cannot read {place}"))?;
+    Ok((bytes, place))
+}
+
 pub(crate) async fn apply(
     cx: &Context,
     Apply { file, allow_erase, queueing, changing }: Apply,
@@ -113,15 +128,7 @@ pub(crate) async fn apply(
     struct Named {
         name: Option<CompositionName>,
     }
-    let (source, place): (Box<dyn Read>, _) = match file.display().to_string() {
-        dash if dash == "-" => (Box::new(std::io::stdin()), "standard input".to_owned()),
-        path => (Box::new(File::open(&file).with_context(|| format!("cannot read {path}"))?), path),
-    };
-    let mut bytes = Vec::new();
-    source
-        .take(DOCUMENT_BYTES as u64 + 1)
-        .read_to_end(&mut bytes)
-        .with_context(|| format!("cannot read {place}"))?;
+    let (bytes, place) = read_input(&file)?;
     let in_file = |error: anyhow::Error| match error.downcast_ref() {
         Some(Error::Refused(problem)) if problem.code.is(Code::InvalidRequest) => {
             error.context(place.clone())
@@ -195,11 +202,18 @@ fn amend(old: Option<Value>, new: Value) -> Value {
         |key: &str| AMOUNTS.contains(&key) || ["model", "layout", "filesystem"].contains(&key);
     let gives = |is_it: &dyn Fn(&str) -> bool| changes.keys().any(|key| is_it(key));
     entry.retain(|key, _| match key.as_str() {
+        key if changes.contains_key("source") => ["mount", "gds", "read_only"].contains(&key),
+        "source" => !gives(&|key| is_scratch(key) || key == "volume"),
         "volume" | "read_only" => !gives(&is_scratch),
         key if AMOUNTS.contains(&key) && gives(&|key| AMOUNTS.contains(&key)) => false,
         key => !(is_scratch(key) && changes.contains_key("volume")),
     });
-    entry.extend(changes);
+    for (key, change) in changes {
+        match (entry.get_mut(&key), change) {
+            (Some(Value::Object(inner)), Value::Object(change)) => inner.extend(change),
+            (_, change) => drop(entry.insert(key, change)),
+        }
+    }
     entry.into()
 }
 

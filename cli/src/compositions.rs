@@ -183,23 +183,29 @@ pub(crate) fn dry_run(composition: Composition) -> String {
     let mounts = composition.mounts.iter().map(|it| {
         let change = match (it.leaving, &it.volume) {
             (true, Some(_)) => "unmount, and keep its data",
+            (true, None) if it.source.is_some() => "unmount, and keep its data",
+            (true, None) if it.transfers.checkpoints.is_some() => {
+                "send checkpoints, unmount and erase"
+            }
             (true, None) => "unmount and erase",
             _ if it.device_path.is_some() => "keep",
             _ if it.contents.uuid.is_some() || it.contents.filesystem.is_none() => "mount",
             _ => "format and mount",
         };
-        let (format, size) = (volumes::format(&it.contents), volumes::size(&it.contents));
+        let format = maybe(it.source.is_none().then(|| volumes::format(&it.contents)));
         [
             it.mount.to_string(),
             it.host.to_string(),
             maybe(it.volume.as_ref()),
+            maybe(it.source.as_ref()),
             format,
-            size,
+            volumes::size(&it.contents),
             list(&it.drives),
             change.to_owned(),
         ]
     });
-    let mounts = table(["MOUNT", "HOST", "VOLUME", "FORMAT", "SIZE", "DRIVES", "CHANGE"], mounts);
+    let mounts =
+        table(["MOUNT", "HOST", "VOLUME", "SOURCE", "FORMAT", "SIZE", "DRIVES", "CHANGE"], mounts);
     let cold = composition.claims.iter().filter(|it| it.needs_power_off).map(|it| &it.host);
     let restart = match list(cold.collect::<BTreeSet<_>>()) {
         none if none.is_empty() => none,

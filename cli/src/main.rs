@@ -4,6 +4,7 @@ mod access;
 mod args;
 mod compose;
 mod compositions;
+mod copies;
 mod director;
 mod doctor;
 mod gate;
@@ -21,6 +22,7 @@ mod rehearse;
 mod services;
 mod site;
 mod slurm;
+mod sources;
 mod status;
 mod telemetry;
 mod tenants;
@@ -67,6 +69,11 @@ async fn run(Args { command, connection, .. }: Args, out: Output) -> Result<()> 
             Ok(laneyard_host_agent::probe(&scratch, bytes, gpu)?)
         }
         Command::Zero { file, bytes } => Ok(laneyard_host_agent::zero(&file, bytes)?),
+        Command::Transfer => {
+            // It has told the agent why, which says so itself.
+            std::process::exit(laneyard_transfer::serve().await.is_err().into())
+        }
+        Command::Size(flags) => sources::size(flags, out),
         Command::Demo(demo) => services::demo(demo, out).await,
         Command::Director(director) => director::director(director, out).await,
         Command::FabricAgent { action: None, file } => services::fabric_agent(file).await,
@@ -132,6 +139,7 @@ async fn ask(command: ClientCommand, cx: &Context) -> Result<()> {
         ClientCommand::Env { name, host } => job::env(cx, &name, host).await,
         ClientCommand::Verify { name, waiting } => job::verify(cx, &name, waiting).await,
         ClientCommand::Volumes { action } => volumes::volumes(cx, action).await,
+        ClientCommand::Sources { action } => sources::sources(cx, action).await,
         ClientCommand::Regions { action } => regions::regions(cx, action).await,
         ClientCommand::Compositions { action, filter } => {
             compositions::compositions(cx, action, filter).await

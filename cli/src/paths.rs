@@ -7,27 +7,29 @@ use laneyard_api::rest::{Composition, Path, PathKind, Verified};
 use laneyard_api::{Finding, Throughput, count_of, list};
 
 use crate::output::{maybe, sections, table};
-use crate::volumes;
+use crate::{copies, volumes};
 
 /// More names than this give way to their count.
 const NAMES: usize = 4;
 const FIXES: usize = 3;
 
 pub(crate) fn mounts(composition: &Composition) -> String {
-    let header = ["MOUNT", "HOST", "VOLUME", "FORMAT", "SIZE", "DRIVES", "PHASE", "WAITING FOR"];
+    let header =
+        ["MOUNT", "HOST", "VOLUME", "SOURCE", "FORMAT", "SIZE", "DRIVES", "PHASE", "WAITING FOR"];
     let rows = composition.mounts.iter().map(|it| {
         [
             format!("{}{}", it.mount, if it.read_only { " (read-only)" } else { "" }),
             it.host.to_string(),
             maybe(it.volume.as_ref()),
-            volumes::format(&it.contents),
+            maybe(it.source.as_ref()),
+            maybe(it.source.is_none().then(|| volumes::format(&it.contents))),
             volumes::size(&it.contents),
             few(it.drives.iter().map(ToString::to_string), "drive"),
             it.phase.to_string(),
             maybe(it.waiting_for.as_ref()),
         ]
     });
-    table(header, rows)
+    sections([table(header, rows), copies::all(composition)])
 }
 
 fn few(names: impl Iterator<Item = String>, noun: &str) -> String {

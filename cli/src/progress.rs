@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::output::{decode, maybe, note, table};
-use crate::{Context, memory};
+use crate::{Context, copies, memory};
 
 /// The director answers sooner if the work ends sooner.
 const REFRESH: Duration = Duration::from_millis(150);
@@ -116,20 +116,29 @@ struct Part<'a> {
     phase: &'a Open<Phase>,
     waiting_for: &'a Option<String>,
     leaving: bool,
+    /// It changes by the second, so only a terminal is shown it.
+    copying: Option<String>,
 }
 
 fn parts(Composition { claims, mounts, .. }: &Composition) -> Vec<Part<'_>> {
-    let part =
-        |name, host, phase, waiting_for, leaving| Part { name, host, phase, waiting_for, leaving };
+    let part = |name, host, phase, waiting_for, leaving| Part {
+        name,
+        host,
+        phase,
+        waiting_for,
+        leaving,
+        copying: None,
+    };
     let name = |it: &Claim| match memory::chunks(it) {
         none if none.is_empty() => it.device.to_string(),
         chunks => format!("{} ({chunks})", it.device),
     };
     let claims =
         claims.iter().map(|it| part(name(it), &it.host, &it.phase, &it.waiting_for, it.leaving));
-    let mounts = mounts
-        .iter()
-        .map(|it| part(it.mount.to_string(), &it.host, &it.phase, &it.waiting_for, it.leaving));
+    let mounts = mounts.iter().map(|it| Part {
+        copying: copies::under_way(it),
+        ..part(it.mount.to_string(), &it.host, &it.phase, &it.waiting_for, it.leaving)
+    });
     claims.chain(mounts).collect()
 }
 
@@ -175,7 +184,7 @@ impl View {
                 shown.truncate(LIVE_ROWS);
             }
             let rows = shown.into_iter().map(|it| {
-                let waiting = maybe(it.waiting_for.as_ref());
+                let waiting = maybe(it.copying.as_ref().or(it.waiting_for.as_ref()));
                 [it.name.clone(), it.host.to_string(), format!("{:9}", it.phase), waiting]
             });
             let (staying, leaving): (Vec<_>, Vec<_>) = parts.iter().partition(|part| !part.leaving);

@@ -75,7 +75,7 @@ pub(crate) async fn support(cx: &Context, path: &Path) -> Result<()> {
     }
     for Tenant { name, .. } in client.get(&["tenants"]).read_all().await.unwrap_or_default() {
         let theirs = client.clone().in_tenant(Some(name.clone()));
-        for route in ["compositions", "volumes", "regions"] {
+        for route in ["compositions", "volumes", "sources", "regions"] {
             parts.push((format!("tenants/{name}/{route}.json"), whole(theirs.get(&[route])).await));
         }
     }

@@ -188,6 +188,12 @@ async fn transfer(
 /// The entry is in neither spec by now, so this is all that is left of its settings.
 fn finish(to: &CompositionName, entry: &Value) -> String {
     let pairs = entry.as_object().into_iter().flatten();
+    let pairs = pairs.flat_map(|(key, value)| match value {
+        Value::Object(inner) => {
+            inner.iter().map(|(name, value)| (format!("{key}.{name}"), value)).collect()
+        }
+        _ => vec![(key.clone(), value)],
+    });
     let pairs = pairs.map(|(key, value)| format!("{key}={}", value.to_string().trim_matches('"')));
     format!(
         "`laneyard resize {to} --storage {}` finishes the move",

@@ -11,7 +11,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use laneyard_agent::{Agent, Error, Settings, Status, default_state_dir};
-use laneyard_api::agent::{AgentId, AgentMessage, DirectorMessage, EntryId, HostEntry, Vitals};
+use laneyard_api::agent::{
+    AgentId, AgentMessage, DirectorMessage, EntryId, HostEntry, HostOrders, Secrets, Vitals,
+};
 use laneyard_api::{Address, HostFacts, MountPoint};
 use laneyard_core::agent::host::{Action, Input, Ledger, Machine};
 pub use laneyard_core::agent::host::{Sight, Signal, Step, StepResult, Survey};
@@ -35,6 +37,9 @@ pub trait Backend: Send + Sync + 'static {
     fn facts(&self) -> HostFacts;
 
     fn boot_id(&self) -> Option<String>;
+
+    /// The sources' secrets, which are to be kept in memory only.
+    fn entrust(&self, secrets: Secrets);
 
     fn look(&self, entry: &HostEntry) -> impl Future<Output = Sight> + Send;
 
@@ -114,11 +119,10 @@ pub async fn run<B: Backend>(
         let alarm = agent.alarm(machine.next_wake());
         tokio::select! {
             orders = agent.link.next_orders() => match orders {
-                Some(DirectorMessage::Host(desired)) => {
-                    if let Err(refusal) = machine.accept(desired) {
-                        tracing::error!("refusing the director's orders: {refusal}");
-                    }
-                }
+                Some(DirectorMessage::Host(HostOrders { desired, secrets })) => match machine.accept(desired) {
+                    Ok(()) => backend.entrust(secrets),
+                    Err(refusal) => tracing::error!("refusing the director's orders: {refusal}"),
+                },
                 _ => machine.handle(Input::Disconnected, agent.now()),
             },
             Some(first) = tasks.join_next() => {

@@ -18,7 +18,8 @@ pub(crate) fn patients(entries: &[HostEntry], report: &HostReport) -> Vec<(Entry
         {
             found.device_path.clone().map(Patient::Drive)
         }
-        (HostItem::Mount(item), HostOutcome::Mounted(_)) => {
+        // A source whose server is away would hold up every other reading.
+        (HostItem::Mount(item), HostOutcome::Mounted(_)) if item.source.is_none() => {
             Some(Patient::Mount(item.point.clone()))
         }
         _ => None,

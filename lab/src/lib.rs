@@ -3,6 +3,7 @@
 //! Anything that goes wrong panics, and a site that is dropped in a panic prints its logs.
 
 mod postgres;
+mod seaweed;
 mod shell;
 
 use std::ffi::OsString;
@@ -17,6 +18,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 pub use self::postgres::Postgres;
+pub use self::seaweed::Seaweed;
 
 const PATIENCE: Duration = Duration::from_secs(120);
 

@@ -115,6 +115,14 @@ impl Product {
     }
 }
 
+/// Whether a NIC's maker gives its server adapters RDMA. Only its host can say that this one has it.
+pub fn speaks_rdma(id: PciId) -> bool {
+    const INTEL: u16 = 0x8086;
+    // NVIDIA and Mellanox, Broadcom, Chelsio, Pensando, and Intel's E810.
+    matches!(id.vendor, 0x15b3 | 0x14e4 | 0x1425 | 0x1dd8)
+        || id.vendor == INTEL && (0x1591..=0x159b).contains(&id.device)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -16,11 +16,12 @@ mod read;
 mod report;
 mod room;
 mod rules;
+mod sizing;
 mod system;
 mod tree;
 
 pub use capture::write_capture;
-pub use catalogue::{Identity, Product, identify, products};
+pub use catalogue::{Identity, Product, identify, products, speaks_rdma};
 pub use config::decode_config;
 pub use cufile::{read_cufile_json, without_fallback};
 pub use drives::rated_read;
@@ -36,6 +37,7 @@ pub use rules::pair::crosses_host_bridge;
 pub use rules::{
     RouteOutlook, cufile_json, gds_routes, judge_drive, judge_mount, judge_nic, judge_peer,
 };
+pub use sizing::size;
 pub use system::read_machine;
 pub use system::software::CUFILE_JSON;
 pub use tree::{gpus, nics, nvme_controllers, path_class};

@@ -19,6 +19,8 @@ const ROUTES = {
   "/queue": async () => (await import("./pages/queue.js")).Queue,
   "/volumes": async () => (await import("./pages/volumes.js")).Volumes,
   "/volumes/*": async () => (await import("./pages/volumes.js")).Volume,
+  "/sources": async () => (await import("./pages/sources.js")).Sources,
+  "/sources/*": async () => (await import("./pages/sources.js")).Source,
   "/regions": async () => (await import("./pages/regions.js")).Regions,
   "/regions/*": async () => (await import("./pages/regions.js")).Region,
   "/devices": async () => (await import("./pages/devices.js")).Devices,
@@ -32,6 +34,7 @@ const ROUTES = {
   "/tokens": async () => (await import("./pages/tokens.js")).Tokens,
   "/usage": async () => (await import("./pages/usage.js")).Usage,
   "/history": async () => (await import("./pages/history.js")).History,
+  "/sizing": async () => (await import("./pages/sizing.js")).Sizing,
   "/doctor": async () => (await import("./pages/doctor.js")).Doctor,
 };
 

@@ -19,10 +19,10 @@ import { Toasts, toast } from "./ui/toast.js";
 /** @type {Record<string, import("./ui/icon.js").IconName[]>} */
 const SECTIONS = {
   Site: ["overview", "map"],
-  Lent: ["compositions", "queue", "volumes", "regions"],
+  Lent: ["compositions", "queue", "volumes", "sources", "regions"],
   Hardware: ["devices", "hosts", "fabrics"],
   Teams: ["tenants", "tokens", "usage"],
-  Tools: ["history", "doctor"],
+  Tools: ["history", "doctor", "sizing"],
 };
 const THEMES = [
   ["system", "Auto"],

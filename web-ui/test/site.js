@@ -90,10 +90,12 @@ export function furnish(site, { hasTrouble = true } = {}) {
   const work = `
     laneyard volumes create checkpoints --drives 2 --label team=vision
     laneyard regions create kv-cache --size 1TiB
+    laneyard sources create lake s3 https://s3.example.org/lake
+    laneyard sources create corpus lustre 192.0.2.7@o2ib:/corpus --option flock
     laneyard compose train-42 --host node-1 --gpu 10:H100 --memory 3TiB \\
       --storage /data,drives=6 --label team=vision --lease 3d
     laneyard compose serve --host node-2,node-3 --gpu 2:L40S --nic 1 --memory 768GiB --region kv-cache
-    laneyard compose eval --host node-5 --gpu 3:H100 --memory 1536GiB --storage /ckpt,volume=checkpoints`;
+    laneyard compose eval --host node-5 --gpu 3:H100 --memory 1536GiB --storage /ckpt,volume=checkpoints,checkpoints=lake/eval`;
   const trouble = `
     laneyard compose trial --host node-4 --storage /data --lease 1s
     while laneyard compositions | grep -q ^trial; do sleep 0.2; done
@@ -136,6 +138,8 @@ export const PAGES = {
   volumes: "/volumes",
   volume: "/volumes/checkpoints",
   "volume-expiring": "/volumes/trial.data",
+  sources: "/sources",
+  source: "/sources/corpus",
   regions: "/regions",
   region: "/regions/kv-cache",
   devices: "/devices",
@@ -152,6 +156,7 @@ export const PAGES = {
   usage: "/usage",
   history: "/history",
   doctor: "/doctor",
+  sizing: "/sizing",
   "not-found": "/nowhere",
 };
 

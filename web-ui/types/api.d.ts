@@ -40,6 +40,8 @@ declare namespace Api {
   type Tenant = Schemas["Tenant"];
   type Token = Schemas["Token"];
   type Usage = Schemas["Usage"];
+  type SizeEstimate = Schemas["SizeEstimate"];
+  type Source = Schemas["Source"];
   type UsageReport = Schemas["UsageReport"];
   type Verified = Schemas["Verified"];
   type Volume = Schemas["Volume"];

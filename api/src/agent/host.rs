@@ -5,9 +5,9 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Answer, Mapped, MemoryItem, MountItem, Mounted, Stamp};
+use super::{Answer, Mapped, MemoryItem, MountItem, Mounted, Secrets, Stamp};
 use crate::rest::Milestone;
-use crate::{Bar, DeviceId, Generation, Hop, Kind, PciId, Uuid};
+use crate::{Bar, DeviceId, Generation, Hop, Kind, PciId, Transfers, Uuid};
 
 /// The director's name for an entry. Agents only compare and echo it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -43,6 +43,14 @@ impl fmt::Display for EntryId {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HostOrders {
+    #[serde(flatten)]
+    pub desired: HostDesired,
+    #[serde(default, skip_serializing_if = "Secrets::is_empty")]
+    pub secrets: Secrets,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct HostDesired {
     pub stamp: Stamp,
     pub entries: Vec<HostEntry>,
@@ -62,7 +70,8 @@ pub struct HostEntry {
 #[serde(rename_all = "snake_case")]
 pub enum HostWant {
     Use,
-    /// Keep new users out once it is idle, and do nothing that cannot be undone.
+    /// Keep new users out once it is idle, and do nothing that cannot be undone. A mount first
+    /// sends its checkpoints, and is mounted for that if need be.
     Drain,
     /// Drain it, erase or reset it, and remove it.
     Clean,
@@ -74,7 +83,7 @@ pub enum HostWant {
 #[serde(rename_all = "snake_case")]
 pub enum HostItem {
     Device(DeviceItem),
-    Mount(MountItem),
+    Mount(Box<MountItem>),
     Memory(MemoryItem),
 }
 
@@ -98,6 +107,9 @@ pub struct DeviceItem {
     pub shares_port: bool,
     /// The memory BARs that it is known to have, so that a shrunken one is noticed.
     pub bars: Vec<Bar>,
+    /// A NIC that no user asked for. That its interface is up is no use of it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_for_sources: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -111,6 +123,8 @@ pub struct HostReport {
     pub strays: Vec<(u16, PciId)>,
     /// The entries that have been ready since before the last survey began.
     pub surveyed: BTreeSet<EntryId>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub transfers: BTreeMap<EntryId, Transfers>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

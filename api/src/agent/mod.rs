@@ -8,6 +8,7 @@ mod host;
 mod memory;
 mod mount;
 mod power;
+mod transfer;
 mod vitals;
 
 use std::fmt;
@@ -21,20 +22,21 @@ pub use self::fabric::{
     Binding, FabricDesired, FabricEntry, FabricOutcome, FabricReport, FabricWant, Landing,
 };
 pub use self::host::{
-    Attachment, Cleaning, DeviceItem, EntryId, HostDesired, HostEntry, HostItem, HostOutcome,
-    HostReport, HostWant,
+    Attachment, Cleaning, DeviceItem, EntryId, HostDesired, HostEntry, HostItem, HostOrders,
+    HostOutcome, HostReport, HostWant,
 };
 pub use self::memory::{
     Expected, Loan, Mapped, MemoryEntry, MemoryItem, MemoryOutcome, MemoryTask, PieceItem, Sharing,
 };
 pub use self::mount::{Cufile, Format, Measured, MountItem, Mounted, Trial};
 pub use self::power::{PowerEntry, PowerOutcome, PowerWant};
+pub use self::transfer::{Errand, ErrandKind, Rank, Secrets, SourceItem, Staging, Tiering};
 pub use self::vitals::{Vital, Vitals};
 use crate::machine::Machine;
 use crate::{FabricName, Fingerprint, Generation, HostFacts, HostName, Invalid, Inventory, TermId};
 
 /// A director also serves agents of the version before, which is why it is upgraded first.
-pub const PROTOCOL_VERSION: u32 = 6;
+pub const PROTOCOL_VERSION: u32 = 7;
 pub const HEARTBEAT: Duration = Duration::from_secs(5);
 /// A peer that is silent for this long is gone.
 pub const SILENCE: Duration = Duration::from_secs(30);
@@ -187,7 +189,7 @@ pub enum AgentMessage {
 #[serde(rename_all = "snake_case")]
 pub enum DirectorMessage {
     Fabric(FabricDesired),
-    Host(HostDesired),
+    Host(HostOrders),
     /// The director will not go on with this session, and says why.
     Dismissed(String),
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::DeviceItem;
+use super::{DeviceItem, Errand, SourceItem};
 use crate::{
     Address, CompositionId, FileOwner, Filesystem, Generation, MountPoint, Raid, Uuid, Verification,
 };
@@ -29,6 +29,15 @@ pub struct MountItem {
     pub owner: Option<FileOwner>,
     pub cufile: Option<Cufile>,
     pub verify: Option<Trial>,
+    /// With one, it has no drives.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<SourceItem>,
+    /// A source that is in use is detached all the same.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_forced: bool,
+    /// Each starts once those before it have ended.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub errands: Vec<Errand>,
 }
 
 /// The cufile.json that a composition's mounts share.
@@ -37,6 +46,8 @@ pub struct Cufile {
     pub composition: CompositionId,
     pub allow_compat: bool,
     pub has_array: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_source: bool,
 }
 
 impl Cufile {
@@ -64,11 +75,18 @@ pub struct Measured {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Mounted {
-    pub format: Format,
+    /// None for a network file system.
+    pub format: Option<Format>,
     pub device_path: String,
     /// Differs each time that it is mounted, in this boot or another.
     pub instance: u64,
     /// How many drives its mirror is without.
     pub missing_drives: u32,
     pub measured: Option<Measured>,
+    /// The NIC that the host routes its one server through.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub nic: Option<Address>,
+    /// pNFS was asked for, and the server has offered no layout that the host can use.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub lacks_pnfs: bool,
 }

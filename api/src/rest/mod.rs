@@ -3,6 +3,7 @@
 mod access;
 mod memory;
 mod search;
+mod sources;
 mod storage;
 mod summary;
 mod usage;
@@ -22,6 +23,7 @@ pub use self::memory::{
     Memory, MemoryDevice, Piece, PieceState, Region, RegionAttachment, RegionPiece, RegionState,
 };
 pub use self::search::{Search, Searchable};
+pub use self::sources::{MissingClient, Source};
 pub use self::storage::{Contents, Mount, Path, PathKind, Verified, Volume, VolumeState};
 pub use self::summary::{
     Concern, FabricSummary, MemoryStock, Noun, Stock, Summary, Tally, Trouble,

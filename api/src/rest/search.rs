@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Deserializer};
 
-use super::{Composition, Device, Event, Fabric, Host, Region, Volume};
+use super::{Composition, Device, Event, Fabric, Host, Region, Source, Volume};
 use crate::document::parsed;
 use crate::limits::TEXT_BYTES;
 use crate::{Invalid, list};
@@ -125,6 +125,13 @@ impl Searchable for Volume {
             &list(&self.host),
             &list(&self.mount),
         ])
+    }
+}
+
+impl Searchable for Source {
+    fn text(&self) -> String {
+        let Self { name, kind, address, transport, labels, compositions, .. } = self;
+        words(&[name, kind, address, transport, labels, &list(compositions)])
     }
 }
 

@@ -7,8 +7,8 @@ use utoipa::ToSchema;
 use super::Phase;
 use crate::{
     ByteSize, Ceiling, Code, CompositionName, DeviceId, FabricName, Filesystem, Finding, Gds,
-    HostName, Judgement, Labels, MountPoint, Open, Raid, SwitchName, TenantName, Uuid,
-    Verification, VolumeName, VolumeSpec,
+    HostName, Judgement, Labels, MountPoint, Open, Raid, SourceName, SwitchName, TenantName,
+    Transfers, Uuid, Verification, VolumeName, VolumeSpec,
 };
 
 /// One file system on one host.
@@ -26,8 +26,10 @@ pub struct Mount {
     pub code: Option<Open<Code>>,
     /// Whether it is being unmounted, or will be once the additions are ready.
     pub leaving: bool,
-    /// Null for scratch.
+    /// For scratch, both this and `source` are null.
     pub volume: Option<VolumeName>,
+    #[serde(default)]
+    pub source: Option<SourceName>,
     pub drives: Vec<DeviceId>,
     #[serde(flatten)]
     #[schema(inline)]
@@ -46,9 +48,17 @@ pub struct Mount {
     pub verifying: bool,
     /// The last measurement, if it had no GPU to read with. Others are on their paths.
     pub verified: Option<Verified>,
+    #[serde(flatten)]
+    #[schema(inline)]
+    pub transfers: Transfers,
+    /// While its release waits for checkpoints: when its drives become a volume instead.
+    #[serde(default)]
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub sends_until: Option<Timestamp>,
 }
 
-/// What is on a mount's or volume's drives. Null for an import that no host has looked at yet.
+/// What is on a mount's or volume's drives. Null for a source, and for an import that no host has
+/// looked at yet.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Contents {
     #[schema(value_type = Option<Filesystem>)]

@@ -21,7 +21,7 @@ pub(super) fn keyed(text: &str, main: &str, example: &str) -> Result<Value, Stri
             None => return Err(format!("write it as {example}")),
         };
         let value = match (key.as_str(), value.parse::<bool>()) {
-            ("read_only", Ok(flag)) => flag.into(),
+            ("read_only" | "stage_in.shard" | "checkpoints.restore", Ok(flag)) => flag.into(),
             _ => value.into(),
         };
         if entry.insert(key.clone(), value).is_some() {
@@ -75,8 +75,10 @@ pub(crate) struct Amounts {
     /// A file system for each host, as /data,drives=2,gds=require or /ckpt,volume=NAME
     ///
     /// Scratch takes drives=N, size=10TB, throughput=20GB/s, model=MODEL, layout=raid0|separate and
-    /// filesystem=xfs|ext4. A volume takes read_only. Both take gds=require|prefer|off and
-    /// owner=UID:GID. In a resize, a path that is mounted keeps the keys that are not given.
+    /// filesystem=xfs|ext4. A volume takes read_only, and so does source=NAME, which is remote
+    /// storage. All take gds=require|prefer|off. Drives take owner=UID:GID, stage_in=SOURCE/FOLDER and
+    /// checkpoints=SOURCE/FOLDER, whose own keys are written as stage_in.shard=true or
+    /// checkpoints.keep=3. In a resize, a path that is mounted keeps the keys that are not given.
     #[arg(long, value_name = "PATH[,KEY=VALUE]...", value_parser = storage::entry, group = "what")]
     pub(crate) storage: Vec<Value>,
 }

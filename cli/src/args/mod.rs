@@ -9,6 +9,7 @@ mod inventory;
 mod memory;
 mod site;
 mod slurm;
+mod sources;
 mod storage;
 
 use std::net::SocketAddr;
@@ -25,6 +26,7 @@ pub(crate) use self::inventory::{DeviceFilter, Devices, Enrol, Fabrics, Hosts, M
 pub(crate) use self::memory::Regions;
 pub(crate) use self::site::{Director, Offline, Usage};
 pub(crate) use self::slurm::{Slurm, SlurmAction, SlurmPart};
+pub(crate) use self::sources::{NewSource, Size, Sources};
 pub(crate) use self::storage::{NewVolume, Volumes};
 
 /// Composes pooled GPUs, drives, NICs and memory onto bare-metal hosts.
@@ -87,6 +89,11 @@ pub(crate) enum Command {
     /// The child process that clears memory
     #[command(hide = true)]
     Zero { file: PathBuf, bytes: usize },
+    /// The child process that copies between S3 and a mount
+    #[command(hide = true)]
+    Transfer,
+    /// Estimate how many GPUs a storage layout can feed, or what a target rate needs
+    Size(Size),
     /// Check a token and save it for later commands
     Login {
         /// The director, as https://HOST:PORT
@@ -191,6 +198,11 @@ pub(crate) enum ClientCommand {
     Volumes {
         #[command(subcommand)]
         action: Option<Volumes>,
+    },
+    /// List, show, define or delete sources, which are remote storage and object stores
+    Sources {
+        #[command(subcommand)]
+        action: Option<Sources>,
     },
     /// List, show, create or delete regions, which are memory that several hosts share
     Regions {

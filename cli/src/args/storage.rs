@@ -2,12 +2,22 @@
 
 use clap::{Args as Flags, Subcommand};
 use laneyard_api::{CompositionName, VolumeName};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{How, Waiting, keyed, pair};
 
 pub(super) fn entry(text: &str) -> Result<Value, String> {
-    keyed(text, "mount", "/data,drives=2,gds=require")
+    let (flat, mut entry) = (keyed(text, "mount", "/data,drives=2,gds=require")?, json!({}));
+    for (key, value) in flat.as_object().into_iter().flatten() {
+        let (outer, inner) =
+            key.split_once('.').map_or((key.as_str(), None), |it| (it.0, Some(it.1)));
+        match (outer, inner) {
+            ("stage_in", _) => entry[outer][inner.unwrap_or("from")] = value.clone(),
+            ("checkpoints", _) => entry[outer][inner.unwrap_or("to")] = value.clone(),
+            _ => entry[key] = value.clone(),
+        }
+    }
+    Ok(entry)
 }
 
 #[derive(Subcommand)]

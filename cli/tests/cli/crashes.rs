@@ -21,7 +21,7 @@ pub(crate) enum Point {
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Victim {
+pub(crate) enum Victim {
     Director,
     FabricAgent,
     HostAgent,
@@ -90,6 +90,7 @@ fn run_kernel(
 impl Rig {
     pub(crate) fn start(site: Site) -> Self {
         let kernel = FakeKernel::new(site.path("kernel"), &SLOTS).unwrap();
+        kernel.add_storage_tools(&[]).unwrap();
         let (gate, noticed) = (Arc::<Gate>::default(), Arc::new(Mutex::new(BTreeSet::new())));
         let (weak, guest, seen) = (Arc::downgrade(&gate), kernel.clone(), Arc::clone(&noticed));
         let qemu = FakeQemu::start(&site.path("qmp"), move |moment, slot| {
@@ -135,7 +136,7 @@ impl Rig {
         self.gate.moved.notify_all();
     }
 
-    fn kill_and_restart(&mut self, victim: Victim) {
+    pub(crate) fn kill_and_restart(&mut self, victim: Victim) {
         self.processes[victim as usize] = None;
         self.processes[victim as usize] = Some(match victim {
             Victim::Director => self.site.start_director(),

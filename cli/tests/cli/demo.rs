@@ -92,7 +92,7 @@ fn exit_codes_tell_bad_usage_from_refusal() {
     }
     assert!(
         site.refused("compose a --host node-1 --storage /data,source=lab")
-            .contains("not supported yet")
+            .contains("there is no source")
     );
     let refusal = site.run("compose a --host node-1 --gpu 21 --output json");
     assert_eq!(

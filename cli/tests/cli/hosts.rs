@@ -153,6 +153,8 @@ impl Backend for Host {
         self.0.kernels().hardware.perform(&self.1, &entry.item, step)
     }
 
+    fn entrust(&self, _: laneyard_api::agent::Secrets) {}
+
     fn forget(&self, _: &EntryId) {}
 
     async fn signal(&self, _: &str, signal: Signal) -> Result<(), String> {

@@ -17,6 +17,8 @@ mod rehearsal;
 mod rest;
 mod rig;
 mod roles;
+mod seaweed;
+mod sources;
 mod storage;
 mod tidy;
 mod upgrades;

@@ -120,7 +120,7 @@ async fn whatever_is_wrong_comes_back_as_a_problem_and_changes_nothing() {
             "400 invalid_request",
             "parameter `limit`: `1001`",
         ),
-        ("GET sources", &String::new(), "404 not_found", "no route"),
+        ("GET sauces", &String::new(), "404 not_found", "no route"),
     ] {
         let answer = http.call(line, body).await;
         assert_eq!((answer.verdict().as_str(), line), (verdict, line));

@@ -66,6 +66,11 @@ const ROUTES: &str = "
     user      +erase  DELETE regions/{name}
     viewer    -       POST session
     viewer    -       DELETE session
+    viewer    -       GET size
+    viewer    -       GET sources
+    viewer    -       GET sources/{name}
+    admin     -       PUT sources/{name}
+    admin     -       DELETE sources/{name}
     viewer    -       GET summary
     viewer    -       GET tenants
     viewer    -       GET tenants/{name}

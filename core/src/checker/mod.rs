@@ -11,7 +11,7 @@ use laneyard_api::{DeviceId, HostName, Kind};
 
 use crate::model::Model;
 use crate::model::records::{
-    Aim, Allocation, AllocationId, Backing, Claim, Composition, Goal, Stage,
+    Aim, Allocation, AllocationId, Backing, Claim, Composition, Goal, NO_DRIVES, Stage,
 };
 
 /// Everything that is wrong with a model. This reads all of it.
@@ -65,7 +65,10 @@ fn check_storage(model: &Model) -> Vec<String> {
         let array = match &mount.backing {
             Backing::Scratch(array) => Some(array),
             Backing::Volume(key) => model.volumes.get(key).map(|volume| &volume.array),
+            Backing::Source(_) => Some(&NO_DRIVES),
         };
+        let lost = mount.sources().filter(|key| !model.sources.contains_key(key));
+        wrong.extend(lost.map(|key| format!("{name} needs {key}, which has gone")));
         let Some(array) = array.filter(|_| model.compositions.contains_key(&mount.owner)) else {
             wrong.push(format!("{name} has no composition, or no volume"));
             continue;
@@ -113,7 +116,12 @@ pub(crate) fn check_devices(model: &Model, devices: &BTreeSet<DeviceId>) -> Vec<
             let allocation = model.allocations.get(&claim.allocation);
             expect(allocation.is_some(), "is claimed without an allocation");
             let wanted = allocation.is_some_and(|it| it.goal.host() == Some(&claim.host));
-            expect(fits_phase(claim, wanted), "has a claim whose phase, goal and order disagree");
+            let may_have_unsent =
+                model.mount_over(device).is_some_and(|it| it.copies.may_have_unsent);
+            expect(
+                fits_phase(claim, wanted || may_have_unsent),
+                "has a claim whose phase, goal and order disagree",
+            );
             let is_open = claim.order.is_some_and(|order| order.want == HostWant::Use);
             let is_a_job = allocation.is_some_and(|it| it.composition().is_none());
             expect(!(is_open && is_a_job), "is open to users under a cleaning job");

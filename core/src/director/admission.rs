@@ -152,7 +152,7 @@ fn reach<'a>(model: &'a Model, spec: &Spec, tenant: &TenantName) -> BTreeSet<&'a
 }
 
 fn device_needs(spec: &Spec) -> impl Iterator<Item = DeviceRequest> {
-    let scratch = spec.storage.iter().filter(|it| it.volume.is_none()).map(|it| DeviceRequest {
+    let scratch = spec.storage.iter().filter(|it| it.is_scratch()).map(|it| DeviceRequest {
         kind: Kind::Nvme,
         count: it.scratch.drives.unwrap_or(1),
         model: it.scratch.model.clone(),

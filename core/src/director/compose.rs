@@ -8,8 +8,8 @@ use laneyard_api::{Code, CompositionId, DeviceId, HostName, Hosts, Problem, Spec
 use super::admission::Shunned;
 use super::memory;
 use crate::model::records::{
-    Aim, Allocation, Backing, Composition, CompositionKey, Goal, Mount, RegionKey, Shape, Stage,
-    VolumeKey,
+    Aim, Allocation, Backing, Composition, CompositionKey, Goal, Mount, RegionKey, Shape,
+    SourceKey, Stage, VolumeKey,
 };
 use crate::model::{Model, Subject, Transaction, number_entries};
 use crate::planner::{self, Plan};
@@ -35,6 +35,10 @@ impl Precondition {
 
     pub(super) fn check_region(&self, model: &Model, key: &RegionKey) -> Result<(), Problem> {
         self.check_tag(&key.to_string(), model.regions.get(key).map(|found| found.etag.as_str()))
+    }
+
+    pub(super) fn check_source(&self, model: &Model, key: &SourceKey) -> Result<(), Problem> {
+        self.check_tag(&key.to_string(), model.sources.get(key).map(|found| found.etag.as_str()))
     }
 
     /// `etag` is that of the thing, if it exists.
@@ -89,7 +93,8 @@ pub(super) fn compose(
 ) -> Result<(), Problem> {
     let existing = tx.composition(key).ok().cloned();
     let plan = planner::plan(tx, key, &spec, shunned)?;
-    let hosts = plan.iter().map(|share| share.host.clone()).collect();
+    let hosts: Vec<_> = plan.iter().map(|share| share.host.clone()).collect();
+    refuse_to_reshard(tx, key, &spec, &hosts)?;
     let new = create(tx, key, spec, hosts);
     let (kind, verb) = match existing.as_ref().filter(|it| it.stage != Stage::Queued) {
         Some(_) => ("composition.resized", "changed"),
@@ -102,6 +107,32 @@ pub(super) fn compose(
     let devices = plan.iter().flat_map(|share| share.devices.iter().map(|id| (*id, &share.host)));
     aim_at(tx, key, &devices.collect());
     Ok(())
+}
+
+/// The old hosts would keep objects that are now the new ones', and a job would read those twice.
+fn refuse_to_reshard(
+    model: &Model,
+    key: &CompositionKey,
+    spec: &Spec,
+    hosts: &[HostName],
+) -> Result<(), Problem> {
+    let is_sharded = |mount: &&Mount| {
+        mount.aim != Aim::Release
+            && hosts.contains(&mount.host)
+            && mount.request.stage_in.as_ref().is_some_and(|it| it.shard)
+            && spec
+                .storage
+                .iter()
+                .any(|it| it.is_same_mount(&mount.request) && it.stage_in.is_some())
+    };
+    let Some(mount) = model.mounts_of(key).find(is_sharded) else { return Ok(()) };
+    match hosts.iter().find(|host| !model.compositions[key].shape.hosts.contains(host)) {
+        None => Ok(()),
+        Some(new) => Err(Code::Conflict.because(format!(
+            "{} is sharded over the hosts that {key} has, so {new} cannot join; stage into another mount point",
+            mount.point
+        ))),
+    }
 }
 
 /// A composition that has yet to be given anything.
@@ -209,6 +240,9 @@ fn aim_mounts(tx: &mut Transaction, key: &CompositionKey, plan: &Plan) {
                     let volume = VolumeKey { tenant: key.tenant.clone(), name };
                     vec![(request.mount.clone(), Backing::Volume(volume))]
                 }
+                None if let Some(name) = &request.source => {
+                    vec![(request.mount.clone(), Backing::Source(key.source(name)))]
+                }
                 None => (planner::scratch(request, drives, &seed).into_iter())
                     .map(|(point, array)| (point, Backing::Scratch(array)))
                     .collect(),
@@ -231,6 +265,7 @@ fn aim_mounts(tx: &mut Transaction, key: &CompositionKey, plan: &Plan) {
                 instance: None,
                 trial: None,
                 verified: Vec::new(),
+                copies: Default::default(),
             }));
         }
     }
@@ -309,7 +344,11 @@ pub(super) fn force(tx: &mut Transaction, key: &CompositionKey, host: Option<&Ho
     devices.into_iter().for_each(|device| super::claims::force(tx, device));
     let is_going = |it: &&Mount| it.aim == Aim::Release && host.is_none_or(|host| it.host == *host);
     for mount in tx.mounts_of(key).filter(is_going).cloned().collect::<Vec<_>>() {
-        tx.put(Mount { is_forced: true, ..mount });
+        // What the host said of these before it knew of the force is not its last word.
+        let is_news =
+            !mount.is_forced && (mount.request.source.is_some() || mount.copies.may_have_unsent);
+        let generation = if is_news { tx.new_generation } else { mount.generation };
+        tx.put(Mount { is_forced: true, generation, ..mount });
     }
 }
 

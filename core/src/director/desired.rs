@@ -3,14 +3,15 @@
 
 use laneyard_api::agent::{
     AgentId, DeviceItem, DirectorMessage, FabricDesired, FabricEntry, FabricWant, HostDesired,
-    HostEntry, HostItem, HostWant, MountItem, PowerEntry, PowerWant, Stamp,
+    HostEntry, HostItem, HostOrders, HostWant, MountItem, PowerEntry, PowerWant, Stamp,
 };
 use laneyard_api::rest::Phase;
-use laneyard_api::{FabricName, HostName};
+use laneyard_api::{DeviceId, FabricName, HostName, Kind};
 
+use super::copies;
 use super::memory::orders;
 use crate::model::Model;
-use crate::model::records::{Bank, Claim, Mount, PowerStage};
+use crate::model::records::{Aim, Allocation, Bank, Claim, Goal, Mount, PowerStage};
 
 /// Nothing for an agent that is offline, fenced off or on a frozen fabric. `model` must have been
 /// stored.
@@ -34,7 +35,10 @@ pub fn desired(model: &Model, agent: &AgentId) -> Option<DirectorMessage> {
             let mounts = model.mounts_on(name).filter_map(|mount| mount_entry(model, mount));
             let banks = model.banks_on(name).filter_map(|bank| orders::for_host(model, bank));
             let entries = devices.chain(mounts).chain(banks).collect();
-            DirectorMessage::Host(HostDesired { stamp, entries })
+            let named = |mount| Mount::sources(mount).filter_map(|key| model.sources.get(&key));
+            let sources = model.mounts_on(name).flat_map(named);
+            let secrets = sources.filter_map(|it| Some((it.id, it.secret.clone()?))).collect();
+            DirectorMessage::Host(HostOrders { desired: HostDesired { stamp, entries }, secrets })
         }
     })
 }
@@ -123,8 +127,28 @@ fn host_entry(model: &Model, claim: &Claim) -> Option<HostEntry> {
                 .any(|other| other.id != device.id && model.claim(other.id).is_some()),
             index: device.place.index,
             bars: device.bars.clone(),
+            is_for_sources: claim.is_for_sources && !is_needed_by_a_source(model, claim),
         }),
     })
+}
+
+/// As when it is removed by name, from under a mount that stays.
+fn is_needed_by_a_source(model: &Model, claim: &Claim) -> bool {
+    let owner = model.allocations[&claim.allocation].composition();
+    let mut mounts = model.mounts_on(&claim.host).filter(|it| Some(&it.owner) == owner);
+    mounts.any(|it| it.request.source.is_some() && it.aim != Aim::Release)
+}
+
+/// The composition's NICs that a source may come through. One that is leaving before it is no
+/// longer waited for.
+fn nics_under(model: &Model, mount: &Mount) -> Vec<DeviceId> {
+    let is_under = |it: &&Allocation| match (&it.goal, mount.aim) {
+        (_, Aim::Release) => model.claim(it.id.device).is_some_and(|it| it.host == mount.host),
+        (Goal::Add { host, .. } | Goal::Keep(host), _) => *host == mount.host,
+        (Goal::Retire(_) | Goal::Release, _) => false,
+    };
+    let nics = model.allocations_of(&mount.owner).filter(|it| it.id.device.kind == Kind::Nic);
+    nics.filter(is_under).map(|it| it.id.device).collect()
 }
 
 fn mount_entry(model: &Model, mount: &Mount) -> Option<HostEntry> {
@@ -135,20 +159,25 @@ fn mount_entry(model: &Model, mount: &Mount) -> Option<HostEntry> {
         HostItem::Device(item) => Some(item),
         HostItem::Mount(_) | HostItem::Memory(_) => None,
     });
+    let source = model.source_under(mount);
+    let needs = if source.is_some() { nics_under(model, mount) } else { array.drives.clone() };
     Some(HostEntry {
         id: mount.id.into(),
         generation: mount.generation,
         want: super::mounts::want(mount)?,
-        needs: array.drives.iter().map(|id| (*id).into()).collect(),
-        item: HostItem::Mount(MountItem {
+        needs: needs.into_iter().map(Into::into).collect(),
+        item: HostItem::Mount(Box::new(MountItem {
             point: mount.point.clone(),
             drives: drives.collect(),
             format: array.format,
             may_make: !array.is_made,
-            read_only: mount.request.read_only,
+            read_only: model.is_read_only(mount),
             owner: mount.request.owner,
             cufile: mount.cufile.clone(),
             verify: mount.trial.clone(),
-        }),
+            source: source.map(|it| it.item()),
+            is_forced: mount.is_forced && source.is_some(),
+            errands: copies::errands(model, mount),
+        })),
     })
 }

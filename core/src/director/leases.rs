@@ -97,6 +97,7 @@ pub(super) fn tick(tx: &mut Transaction) {
         match due {
             Due::Composition(key) => look_at(tx, Composition::clone(&tx.compositions[&key])),
             Due::Volume(key) => end_grace(tx, Volume::clone(&tx.volumes[&key])),
+            Due::Sending(mount) => drop(tx.mounts_to_advance.insert(mount)),
         }
     }
 }
@@ -134,14 +135,10 @@ fn look_at(tx: &mut Transaction, it: Composition) {
 fn keep_scratch(tx: &mut Transaction, it: &Composition) -> Vec<VolumeKey> {
     let mut kept = Vec::new();
     let mounts = tx.mounts_of(&it.key).filter(|it| it.aim != Aim::Release);
-    for mount in Vec::from_iter(mounts.cloned()) {
-        if let Backing::Scratch(array @ Array { is_made: true, .. }) = &mount.backing {
-            let host =
-                if it.shape.hosts.len() > 1 { format!(".{}", mount.host) } else { String::new() };
-            let point = mount.point.as_str()[1..].to_lowercase().replace(['/', '+'], "-");
-            let key = reserve(tx, it, &format!("{host}.{point}"), array.clone());
-            tx.put(Mount { backing: Backing::Volume(key.clone()), ..mount.clone() });
-            kept.push(key);
+    for mut mount in Vec::from_iter(mounts.cloned()) {
+        if let Backing::Scratch(Array { is_made: true, .. }) = &mount.backing {
+            kept.push(make_volume(tx, &mut mount));
+            tx.put(mount);
         }
     }
     let staying = tx.allocations_of(&it.key).filter(|it| it.goal != Goal::Release);
@@ -163,17 +160,42 @@ fn keep_scratch(tx: &mut Transaction, it: &Composition) -> Vec<VolumeKey> {
             kept.push(reserve(tx, it, &format!(".{id}"), array));
         }
     }
-    // What shares a port with a volume is lent only with it.
-    for key in &kept {
-        let ports = Vec::from_iter(tx.drives_of(key).map(|it| it.place.fabric_port()));
-        let mates = ports.iter().flat_map(|port| tx.devices_at(port));
-        for id in Vec::from_iter(
-            mates.filter(|it| held.contains(&it.id) && it.volume.is_none()).map(|it| it.id),
-        ) {
-            tx.change_device(id, |device| device.volume = Some(key.clone()));
-        }
-    }
+    kept.iter().for_each(|key| reserve_port_mates(tx, key, &held));
     kept
+}
+
+/// What shares a port with a volume is lent only with it.
+fn reserve_port_mates(tx: &mut Transaction, key: &VolumeKey, among: &[DeviceId]) {
+    let ports = Vec::from_iter(tx.drives_of(key).map(|it| it.place.fabric_port()));
+    let mates = ports.iter().flat_map(|port| tx.devices_at(port));
+    let mates = mates.filter(|it| among.contains(&it.id) && it.volume.is_none());
+    for id in Vec::from_iter(mates.map(|it| it.id)) {
+        tx.change_device(id, |device| device.volume = Some(key.clone()));
+    }
+}
+
+/// A temporary one, named after the composition and the mount. The caller stores the mount.
+fn make_volume(tx: &mut Transaction, mount: &mut Mount) -> VolumeKey {
+    let of = Composition::clone(&tx.compositions[&mount.owner]);
+    let is_alone = of.shape.hosts == [mount.host.clone()];
+    let host = if is_alone { String::new() } else { format!(".{}", mount.host) };
+    let point = mount.point.as_str()[1..].to_lowercase().replace(['/', '+'], "-");
+    let key = reserve(tx, &of, &format!("{host}.{point}"), tx.array(mount).clone());
+    mount.backing = Backing::Volume(key.clone());
+    key
+}
+
+/// Makes sure that no release and no clock erases a mount's drives. The caller stores the mount.
+pub(super) fn keep_for_good(tx: &mut Transaction, mount: &mut Mount) -> VolumeKey {
+    let key = match &mount.backing {
+        Backing::Volume(key) => key.clone(),
+        _ => make_volume(tx, mount),
+    };
+    let leaving = tx.allocations_of(&mount.owner).filter(|it| it.goal == Goal::Release);
+    let drives = Vec::from_iter(leaving.map(|it| it.id.device).filter(|id| id.kind == Kind::Nvme));
+    reserve_port_mates(tx, &key, &drives);
+    make_permanent(tx, &key);
+    key
 }
 
 fn scratch_of(composition: &Composition) -> Labels {

@@ -11,6 +11,7 @@ mod batch;
 mod claims;
 mod cleaning;
 mod compose;
+mod copies;
 mod desired;
 mod health;
 mod hosts;
@@ -23,6 +24,7 @@ mod progress;
 mod queue;
 mod respec;
 mod sessions;
+mod sources;
 mod tenants;
 mod transfer;
 mod usage;
@@ -35,8 +37,8 @@ use jiff::Timestamp;
 use laneyard_api::agent::{AgentId, AgentMessage, Hello};
 use laneyard_api::rest::{HostSettings, TenantSettings};
 use laneyard_api::{
-    Code, CompositionId, DeviceRef, FabricName, Fingerprint, HostName, Problem, RegionSpec, Spec,
-    TenantName, TermId, TokenName, VolumeSpec,
+    Code, CompositionId, DeviceRef, FabricName, Fingerprint, HostName, Problem, RegionSpec,
+    SourceRequest, Spec, TenantName, TermId, TokenName, VolumeSpec,
 };
 
 pub use self::batch::{Batch, Effect};
@@ -46,7 +48,7 @@ pub use self::desired::desired;
 pub(crate) use self::memory::waste::{answer as sanitize_answer, zeroer};
 pub use self::withholding::Target;
 use crate::checker;
-use crate::model::records::{CompositionKey, RegionKey, Token, VolumeKey};
+use crate::model::records::{CompositionKey, RegionKey, SourceKey, Token, VolumeKey};
 use crate::model::{Model, SessionId, Step, Transaction};
 
 #[derive(Clone, Debug)]
@@ -201,6 +203,15 @@ pub enum Action {
         key: RegionKey,
         only_if: Precondition,
     },
+    PutSource {
+        key: SourceKey,
+        only_if: Precondition,
+        request: SourceRequest,
+    },
+    DeleteSource {
+        key: SourceKey,
+        only_if: Precondition,
+    },
 }
 
 /// A refused input changes nothing. A dry run is a step whose result is not stored.
@@ -330,6 +341,14 @@ fn act(tx: &mut Transaction, action: Action) -> Result<(), Problem> {
         Action::DeleteRegion { key, only_if } => {
             only_if.check_region(tx, &key)?;
             memory::regions::delete(tx, &key)
+        }
+        Action::PutSource { key, only_if, request } => {
+            only_if.check_source(tx, &key)?;
+            sources::put(tx, &key, request)
+        }
+        Action::DeleteSource { key, only_if } => {
+            only_if.check_source(tx, &key)?;
+            sources::delete(tx, &key)
         }
     }
 }

@@ -5,11 +5,13 @@
 //! ```
 //!
 //! Its host is told of it at once, and itself brings it up after its drives and down before them.
+//! Only unsent checkpoints make the director hold the drives back, which `copies` decides.
 
 use laneyard_api::agent::{Cufile, HostOutcome, HostWant, Mounted, Trial};
 use laneyard_api::rest::{CompositionState, Phase, Verified};
 use laneyard_api::{Code, DeviceId, Gds, Kind, Problem, Uuid};
 
+use super::copies;
 use crate::model::records::{Aim, Array, Backing, CompositionKey, Mount, Volume};
 use crate::model::{Model, Subject, Transaction};
 use crate::paths;
@@ -19,13 +21,20 @@ pub(super) fn advance(tx: &mut Transaction, id: Uuid) {
     let Some(mount) = tx.mounts.get(&id).map(|it| Mount::clone(it)) else { return };
     match (mount.aim, mount.phase) {
         (Aim::Release, Phase::Binding) => tx.delete(mount),
+        (Aim::Release, Phase::Draining) if mount.copies.may_have_unsent => {
+            copies::await_sending(tx, mount);
+        }
         (Aim::Release, Phase::Draining) if has_left(tx, &mount) => {
             record(tx, "mount.released", &mount, "is unmounted");
             tx.delete(mount);
         }
         (Aim::Release, Phase::Draining) => {}
         (Aim::Release, _) => {
-            let mount = Mount { generation: tx.new_generation, trial: None, detour: None, ..mount };
+            let mut mount =
+                Mount { generation: tx.new_generation, trial: None, detour: None, ..mount };
+            let checkpoints =
+                mount.request.checkpoints.as_ref().filter(|_| mount.copies.may_have_unsent);
+            mount.copies.sends_until = checkpoints.map(|it| tx.now + it.deadline.0);
             enter(tx, Phase::Draining, mount);
         }
         (_, Phase::Binding) if tx.predecessor(&mount).is_some() => {}
@@ -55,9 +64,20 @@ fn has_left(model: &Model, mount: &Mount) -> bool {
     let is_attached = |id: &DeviceId| {
         model.claim(*id).is_some_and(|claim| claim.host == mount.host && claim.order.is_some())
     };
-    let is_past_asking = mount.is_forced || model.host_report(&mount.host).is_none();
-    matches!(model.mount_answer(mount), Some(HostOutcome::Released(_)))
-        || is_past_asking && !model.array(mount).drives.iter().any(is_attached)
+    let is_away = model.host_report(&mount.host).is_none();
+    match (model.mount_answer(mount), &mount.backing) {
+        (Some(HostOutcome::Released(_)), _) => true,
+        // Nothing can take a source from a host, whose agent will let go of it when it can.
+        (answer, Backing::Source(_)) => {
+            let is_hopeless = is_away
+                || matches!(
+                    answer,
+                    Some(HostOutcome::Busy(_) | HostOutcome::Stuck(_) | HostOutcome::Failed(_))
+                );
+            mount.is_forced && is_hopeless || model.hosts[&mount.host].keep_off
+        }
+        _ => (mount.is_forced || is_away) && !model.array(mount).drives.iter().any(is_attached),
+    }
 }
 
 /// The mount as its spec now has it. These can change without harm to its data.
@@ -77,13 +97,15 @@ fn with_settings(model: &Model, mount: &Mount) -> Mount {
         composition: composition.id.clone(),
         allow_compat: entries.iter().all(|it| it.gds != Gds::Require),
         has_array: beside.any(|it| gds(it) != Gds::Off && model.array(it).drives.len() > 1),
+        has_source: entries.iter().any(|it| it.source.is_some() && it.gds != Gds::Off),
     });
-    Mount { request, cufile, ..mount.clone() }
+    Mount { copies: copies::under(model, mount, &request), request, cufile, ..mount.clone() }
 }
 
 fn change_array(tx: &mut Transaction, mount: &mut Mount, change: impl FnOnce(&mut Array)) {
     match &mut mount.backing {
         Backing::Scratch(array) => change(array),
+        Backing::Source(_) => {}
         Backing::Volume(key) => {
             let mut volume = Volume::clone(&tx.volumes[key]);
             change(&mut volume.array);
@@ -126,15 +148,16 @@ fn follow_host(tx: &mut Transaction, mount: Mount) {
     tx.put(Mount { fault: Some(fault), trial: None, ..mount });
 }
 
-fn faulty_drive(model: &Model, mount: &Mount) -> Option<DeviceId> {
+pub(super) fn faulty_drive(model: &Model, mount: &Mount) -> Option<DeviceId> {
     let is_faulty = |id: &DeviceId| model.claim(*id).is_none_or(|claim| claim.fault.is_some());
     model.array(mount).drives.iter().copied().find(is_faulty)
 }
 
 fn take_in(tx: &mut Transaction, mut mount: Mount, found: Mounted) {
     change_array(tx, &mut mount, |array| {
-        (array.is_made, array.format) = (true, array.format.or(Some(found.format)));
+        (array.is_made, array.format) = (true, array.format.or(found.format));
     });
+    copies::take_in(tx, &mut mount);
     if mount.instance.replace(found.instance) != Some(found.instance) {
         mount.verified.clear();
     }
@@ -213,6 +236,7 @@ pub(super) fn want(mount: &Mount) -> Option<HostWant> {
     match mount.phase {
         Phase::Binding => None,
         Phase::Preparing | Phase::Ready => Some(HostWant::Use),
+        Phase::Draining if mount.copies.may_have_unsent => Some(HostWant::Drain),
         Phase::Draining | Phase::Cleaning | Phase::Unbinding => Some(HostWant::Release),
     }
 }
@@ -224,7 +248,7 @@ fn enter(tx: &mut Transaction, phase: Phase, mount: Mount) {
     tx.put(Mount { phase, fault: None, ..mount });
 }
 
-fn record(tx: &mut Transaction, kind: &str, mount: &Mount, news: &str) {
+pub(super) fn record(tx: &mut Transaction, kind: &str, mount: &Mount, news: &str) {
     let message = format!("{} on {} {news}", mount.point, mount.host);
     tx.event(kind, Subject::Mount(&mount.owner, &mount.host), message);
 }

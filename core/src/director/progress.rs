@@ -114,7 +114,9 @@ fn can_be_judged(model: &Model, Composition { key, shape, .. }: &Composition) ->
     };
     let is_read = |host: &HostName| {
         let ends = paths::ends(model, key, host);
-        let has_paths = ends.len() > 1 && ends.iter().any(|it| it.id.kind == Kind::Gpu);
+        let has_source = shape.spec.storage.iter().any(|it| it.source.is_some());
+        let has_paths =
+            (ends.len() > 1 || has_source) && ends.iter().any(|it| it.id.kind == Kind::Gpu);
         let mut new =
             ends.iter().filter_map(|it| model.allocation(it.id)).filter(|it| it.goal.is_addition());
         !has_paths

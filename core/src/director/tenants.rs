@@ -117,7 +117,7 @@ fn least(model: &Model, spec: &Spec, limit: &Limit) -> u64 {
         let counted = if limit.covers(it.kind, None, &words) { it.count.into() } else { 0 };
         counted.max(it.ids.iter().filter(|id| is_under(id)).count() as u64)
     };
-    let scratch = spec.storage.iter().filter(|it| it.volume.is_none());
+    let scratch = spec.storage.iter().filter(|it| it.is_scratch());
     let drives = scratch.filter(|_| limit.covers(Kind::Nvme, None, ""));
     let memory = spec.memory.iter().filter(|_| limit.kind == Kind::Memory);
     let each: u64 = (spec.devices.iter().map(of_entry))

@@ -9,6 +9,8 @@ use super::records::{Composition, CompositionKey, Stage, Ticket, Volume, VolumeK
 pub(crate) enum Due {
     Composition(CompositionKey),
     Volume(VolumeKey),
+    /// A mount's checkpoints.
+    Sending(laneyard_api::Uuid),
 }
 
 impl Composition {
@@ -27,7 +29,7 @@ impl Model {
     pub(crate) fn temporary_volumes(&self) -> impl Iterator<Item = &Volume> {
         self.by.deadlines.iter().filter_map(|(_, due)| match due {
             Due::Volume(key) => Some(&*self.volumes[key]),
-            Due::Composition(_) => None,
+            Due::Composition(_) | Due::Sending(_) => None,
         })
     }
 

@@ -5,9 +5,11 @@
 
 mod clock;
 mod index;
+mod indexes;
 mod memory;
 mod observed;
 pub mod records;
+mod sources;
 mod standing;
 mod storage;
 mod tenancy;
@@ -16,8 +18,7 @@ mod turns;
 
 use std::sync::Arc;
 
-use imbl::{OrdMap, OrdSet};
-use jiff::Timestamp;
+use imbl::OrdMap;
 use jiff::civil::Date;
 use laneyard_api::agent::AgentId;
 use laneyard_api::{
@@ -26,14 +27,14 @@ use laneyard_api::{
 };
 
 pub(crate) use self::clock::Due;
-use self::index::Index;
+use self::indexes::Indexes;
 pub(crate) use self::memory::number_entries;
 pub use self::observed::SessionId;
 pub(crate) use self::observed::{Observed, Report, Session, Watch};
 use self::records::{
-    Agent, Allocation, AllocationId, Backing, Bank, Claim, Composition, CompositionKey, Device,
-    Fabric, FabricPort, Host, Mount, Piece, Record, Region, RegionKey, Tenant, Term, Token, Usage,
-    Volume, VolumeKey,
+    Agent, Allocation, AllocationId, Bank, Claim, Composition, CompositionKey, Device, Fabric,
+    FabricPort, Host, Mount, Piece, Record, Region, RegionKey, Source, SourceKey, Tenant, Term,
+    Token, Usage, Volume, VolumeKey,
 };
 pub(crate) use self::tenancy::day_of;
 pub use self::transaction::{Change, Step};
@@ -63,44 +64,10 @@ pub struct Model {
     pub(crate) pieces: Table<PieceKey, Piece>,
     pub(crate) banks: Table<Uuid, Bank>,
     pub(crate) regions: Table<RegionKey, Region>,
+    pub(crate) sources: Table<SourceKey, Source>,
     pub(crate) usage: Table<(Date, TenantName), Usage>,
     pub(crate) by: Indexes,
     pub(crate) observed: Observed,
-}
-
-/// What lets a step touch one host or fabric without scanning the rest.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Indexes {
-    hash: Index<Fingerprint, (TenantName, TokenName)>,
-    alias: Index<String, DeviceId>,
-    port: Index<FabricPort, DeviceId>,
-    fabric: Index<FabricName, DeviceId>,
-    owner: Index<CompositionKey, AllocationId>,
-    goal_host: Index<HostName, DeviceId>,
-    claim_host: Index<HostName, DeviceId>,
-    claim_fabric: Index<FabricName, DeviceId>,
-    cabled_host: Index<HostName, FabricName>,
-    composed_host: Index<HostName, CompositionKey>,
-    volume_drive: Index<VolumeKey, DeviceId>,
-    mount_owner: Index<CompositionKey, Uuid>,
-    mount_host: Index<HostName, Uuid>,
-    mount_volume: Index<VolumeKey, Uuid>,
-    scratch: Index<DeviceId, Uuid>,
-    memory: Index<FabricName, DeviceId>,
-    dirty_memory: Index<DeviceId, u64>,
-    left_by: Index<CompositionKey, PieceKey>,
-    bank_owner: Index<CompositionKey, Uuid>,
-    bank_host: Index<HostName, Uuid>,
-    bank_fabric: Index<FabricName, Uuid>,
-    bank_device: Index<DeviceId, Uuid>,
-    bank_region: Index<RegionKey, Uuid>,
-    tenant: Index<TenantName, CompositionKey>,
-    host_owner: Index<HostName, TenantName>,
-    device_owner: Index<DeviceId, TenantName>,
-    queue: OrdSet<(Generation, CompositionKey)>,
-    deadlines: OrdSet<(Timestamp, Due)>,
-    waste: OrdSet<DeviceId>,
-    cleaning_hosts: OrdSet<HostName>,
 }
 
 impl Model {
@@ -148,6 +115,7 @@ impl Model {
             .chain(self.pieces.values().cloned().map(Record::Piece))
             .chain(self.banks.values().cloned().map(Record::Bank))
             .chain(self.regions.values().cloned().map(Record::Region))
+            .chain(self.sources.values().cloned().map(Record::Source))
             .chain(self.usage.values().cloned().map(Record::Usage))
     }
 
@@ -179,6 +147,7 @@ impl Model {
             Record::Piece(it) => write!(pieces, Piece, it, (it.device, it.span.offset)),
             Record::Bank(it) => write!(banks, Bank, it, it.id),
             Record::Region(it) => write!(regions, Region, it, it.key.clone()),
+            Record::Source(it) => write!(sources, Source, it, it.key.clone()),
             Record::Usage(it) => write!(usage, Usage, it, (it.day, it.tenant.clone())),
         };
         if let Some(old) = &old {
@@ -327,107 +296,4 @@ impl Model {
 
 fn no_such<'a>(what: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> Problem {
     Code::NotFound.because(format!("there is no {what} `{name}`{}", did_you_mean(name, known)))
-}
-
-impl Indexes {
-    fn set(&mut self, record: &Record, member: bool) {
-        match record {
-            Record::Token(token) => {
-                self.hash.set(token.hash, (token.tenant.clone(), token.name.clone()), member);
-            }
-            Record::Fabric(fabric) => {
-                for adapter in fabric.inventory.iter().flat_map(|inventory| &inventory.adapters) {
-                    self.cabled_host.set(adapter.host.clone(), fabric.name.clone(), member);
-                }
-            }
-            Record::Device(device) => {
-                self.port.set(device.place.fabric_port(), device.id, member);
-                self.fabric.set(device.place.fabric.clone(), device.id, member);
-                if device.memory.is_some() {
-                    self.memory.set(device.place.fabric.clone(), device.id, member);
-                }
-                if let Some(volume) = &device.volume {
-                    self.volume_drive.set(volume.clone(), device.id, member);
-                }
-                mark(&mut self.waste, device.id, member && device.is_waste());
-                for alias in device.serial.iter().chain(&device.uuid) {
-                    self.alias.set(alias.to_lowercase(), device.id, member);
-                }
-            }
-            Record::Composition(composition) => {
-                let key = &composition.key;
-                self.tenant.set(key.tenant.clone(), key.clone(), member);
-                if let Some(ticket) = &composition.ticket {
-                    mark(&mut self.queue, (ticket.number, key.clone()), member);
-                }
-                if let Some(time) = composition.deadline() {
-                    mark(&mut self.deadlines, (time, Due::Composition(key.clone())), member);
-                }
-                for host in &composition.shape.hosts {
-                    self.composed_host.set(host.clone(), composition.key.clone(), member);
-                }
-            }
-            Record::Allocation(allocation) => {
-                if let Some(key) = allocation.composition() {
-                    self.owner.set(key.clone(), allocation.id, member);
-                }
-                if let Some(host) = allocation.goal.host() {
-                    self.goal_host.set(host.clone(), allocation.id.device, member);
-                }
-            }
-            Record::Claim(claim) => {
-                self.claim_host.set(claim.host.clone(), claim.device(), member);
-                self.claim_fabric.set(claim.fabric.clone(), claim.device(), member);
-            }
-            Record::Host(host) => {
-                mark(&mut self.cleaning_hosts, host.name.clone(), member && host.cleaning);
-            }
-            Record::Mount(mount) => {
-                self.mount_owner.set(mount.owner.clone(), mount.id, member);
-                self.mount_host.set(mount.host.clone(), mount.id, member);
-                match &mount.backing {
-                    Backing::Volume(key) => self.mount_volume.set(key.clone(), mount.id, member),
-                    Backing::Scratch(array) => {
-                        array.drives.iter().for_each(|id| self.scratch.set(*id, mount.id, member));
-                    }
-                }
-            }
-            Record::Piece(piece) => self.set_piece(piece, member),
-            Record::Bank(bank) => self.set_bank(bank, member),
-            Record::Tenant(it) => {
-                it.hosts
-                    .iter()
-                    .for_each(|host| self.host_owner.set(host.clone(), it.name.clone(), member));
-                it.devices
-                    .iter()
-                    .for_each(|id| self.device_owner.set(*id, it.name.clone(), member));
-            }
-            Record::Volume(volume) => {
-                if let Some(time) = volume.expires_at {
-                    mark(&mut self.deadlines, (time, Due::Volume(volume.key.clone())), member);
-                }
-            }
-            Record::Term(_) | Record::Agent(_) | Record::Region(_) | Record::Usage(_) => {}
-        }
-    }
-
-    fn set_piece(&mut self, piece: &Piece, member: bool) {
-        let Some(waste) = piece.waste() else { return };
-        self.dirty_memory.set(piece.device, piece.span.offset, member);
-        if let Some((key, _)) = &waste.left_by {
-            self.left_by.set(key.clone(), (piece.device, piece.span.offset), member);
-        }
-    }
-
-    fn set_bank(&mut self, bank: &Bank, member: bool) {
-        bank.owner.iter().for_each(|key| self.bank_owner.set(key.clone(), bank.id, member));
-        bank.region().into_iter().for_each(|key| self.bank_region.set(key, bank.id, member));
-        bank.seats.iter().for_each(|seat| self.bank_device.set(seat.device, bank.id, member));
-        self.bank_host.set(bank.host.clone(), bank.id, member);
-        self.bank_fabric.set(bank.fabric.clone(), bank.id, member);
-    }
-}
-
-fn mark<T: Ord + Clone>(set: &mut OrdSet<T>, value: T, member: bool) {
-    drop(if member { set.insert(value) } else { set.remove(&value) });
 }

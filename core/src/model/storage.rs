@@ -6,7 +6,7 @@ use laneyard_api::agent::HostOutcome;
 use laneyard_api::rest::Phase;
 use laneyard_api::{ByteSize, DeviceId, HostName, Problem, Raid};
 
-use super::records::{Array, Backing, CompositionKey, Device, Mount, Volume, VolumeKey};
+use super::records::{Array, Backing, CompositionKey, Device, Mount, NO_DRIVES, Volume, VolumeKey};
 use super::{Model, no_such};
 
 impl Model {
@@ -43,6 +43,7 @@ impl Model {
         match &mount.backing {
             Backing::Scratch(array) => array,
             Backing::Volume(key) => &self.volumes[key].array,
+            Backing::Source(_) => &NO_DRIVES,
         }
     }
 

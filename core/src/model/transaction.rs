@@ -252,7 +252,11 @@ impl Transaction {
                 self.hosts_to_review.insert(host.name.clone());
                 self.revisit_claims(&AgentId::Host(host.name.clone()));
             }
-            Record::Term(_) | Record::Tenant(_) | Record::Token(_) | Record::Usage(_) => {}
+            Record::Term(_)
+            | Record::Tenant(_)
+            | Record::Token(_)
+            | Record::Source(_)
+            | Record::Usage(_) => {}
         }
     }
 

@@ -4,14 +4,16 @@
 //! plan: a device that has not arrived is put into the host's tree where it will land.
 
 mod fabric;
+mod sources;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
 use laneyard_api::agent::{Cufile, EntryId, HostOutcome};
 use laneyard_api::machine::{Fact, Function, Layer, Machine, MountFacts, PortRole, Upstream};
 use laneyard_api::{
     Address, DeviceId, Filesystem, FindingCode, Gds, HostName, Judgement, Kind, MountPoint, Open,
-    PathClass, Severity, Verdict,
+    PathClass, Severity, SourceKind, SourceTransport, Verdict,
 };
 use laneyard_topology::{self as topology, Product};
 
@@ -37,8 +39,10 @@ pub(crate) struct Scene<'a> {
 pub fn cufile_json(machine: &Machine, cufile: &Cufile) -> String {
     let drive = Address { domain: PLANNED, bus: 0, device: 0, function: 0 };
     let widths = 1..=1 + usize::from(cufile.has_array);
-    let mounts: Vec<_> =
-        widths.map(|it| MountFacts::planned("", "xfs", &vec![drive; it])).collect();
+    let local = widths.map(|it| MountFacts::planned("", "xfs", &vec![drive; it]));
+    let remote =
+        cufile.has_source.then(|| sources::planned("", SourceKind::Nfs, SourceTransport::Rdma));
+    let mounts: Vec<_> = local.chain(remote).collect();
     topology::cufile_json(machine, &mounts, cufile.allow_compat)
 }
 
@@ -84,7 +88,7 @@ pub(crate) fn shortcoming(model: &Model, mount: &Mount, gpus: &[DeviceId]) -> Op
     let devices = ends(model, &mount.owner, &mount.host);
     let scene = Scene::new(model, &mount.host, &devices, mount.cufile.as_ref());
     gpus.iter().find_map(|gpu| {
-        let judgement = scene.to_mount(*gpu, &mount.point, model.array(mount), Some(mount));
+        let judgement = scene.to_mount(*gpu, mount);
         let is_direct =
             [Verdict::Ready, Verdict::Degraded].map(Open::from).contains(&judgement.verdict);
         (!is_direct).then(|| obstacle(*gpu, &mount.point, &judgement))
@@ -140,6 +144,10 @@ impl<'a> Scene<'a> {
             let port = ports.get(&device.id).filter(|port| machine.functions.contains_key(port));
             machine.functions.insert(address, arrival(device, port));
             scene.addresses.insert(device.id, address);
+            // It is taken to get an address, as it is taken to get its driver.
+            machine
+                .rdma_addresses
+                .extend((device.id.kind == Kind::Nic).then_some(IpAddr::from([0; 4])));
         }
         if let Some(cufile) = cufile {
             let text = cufile_json(&machine, cufile);
@@ -162,7 +170,14 @@ impl<'a> Scene<'a> {
         found.filter(|_| is_surveyed(self.model, self.host, mount.id.into()))
     }
 
-    pub(crate) fn to_mount(
+    pub(crate) fn to_mount(&self, gpu: DeviceId, mount: &Mount) -> Judgement {
+        match self.model.source_under(mount) {
+            Some(source) => self.to_source(gpu, &mount.point, &source.spec, Some(mount)),
+            None => self.to_drives(gpu, &mount.point, self.model.array(mount), Some(mount)),
+        }
+    }
+
+    pub(crate) fn to_drives(
         &self,
         gpu: DeviceId,
         point: &MountPoint,

@@ -11,6 +11,7 @@ mod needs;
 mod pool;
 mod refusal;
 mod room;
+mod sources;
 mod storage;
 
 use std::cmp::Reverse;
@@ -31,6 +32,7 @@ use self::pool::{Pool, Tie, Unit, View};
 pub(crate) use self::pool::{closed_to, off_limits};
 use self::refusal::Obstruction;
 pub(crate) use self::room::{is_drawing, landings, slot_for, usable_ports};
+pub(crate) use self::sources::missing_client;
 pub(crate) use self::storage::{drives_for, scratch};
 use crate::model::Model;
 use crate::model::records::{CompositionKey, Device};
@@ -53,9 +55,8 @@ pub(crate) fn plan(
     spec: &Spec,
     shunned: &BTreeSet<DeviceId>,
 ) -> Result<Plan, Problem> {
-    let mut pool = Pool::new(model, key, spec, View::Now);
-    pool.shunned = Some(shunned);
-    choose_warily(pool, spec).map_err(|found| refusal::explain(model, key, spec, found))
+    let plan = attempt_without(model, key, spec, View::Now, Some(shunned));
+    plan.map_err(|found| refusal::explain(model, key, spec, found))
 }
 
 pub(crate) fn obstacle_now(model: &Model, key: &CompositionKey, spec: &Spec) -> Option<Problem> {
@@ -150,7 +151,32 @@ fn attempt(
     spec: &Spec,
     view: View,
 ) -> Result<Plan, Obstruction> {
-    choose_warily(Pool::new(model, key, spec, view), spec)
+    attempt_without(model, key, spec, view, None)
+}
+
+/// A host may have an RDMA NIC of its own, so a pooled one is added only if there is one to be had.
+fn attempt_without(
+    model: &Model,
+    key: &CompositionKey,
+    spec: &Spec,
+    view: View,
+    shunned: Option<&BTreeSet<DeviceId>>,
+) -> Result<Plan, Obstruction> {
+    let choose = |spec: &Spec, needs_rdma| {
+        let mut pool = Pool::new(model, key, spec, view);
+        (pool.shunned, pool.needs_rdma) = (shunned, needs_rdma);
+        choose_warily(pool, spec)
+    };
+    let Some(with_nic) = sources::with_nic(model, key, spec) else { return choose(spec, false) };
+    choose(&with_nic, true).or_else(|first| match (choose(spec, false), first) {
+        // The want of a NIC is then not what is wrong.
+        (Err(_), first @ Obstruction::Gds { .. }) => Err(first),
+        (Ok(_), _) if sources::relies_on_nic(model, key, spec) => {
+            let why = format!("the hosts of {key} reach its sources through pooled NICs, and there are too few for all");
+            Err(Obstruction::Source { why })
+        }
+        (result, _) => result,
+    })
 }
 
 fn choose_warily<'a>(mut pool: Pool<'a>, spec: &'a Spec) -> Result<Plan, Obstruction> {

@@ -60,15 +60,16 @@ impl Obstruction {
             // Only RAID may be in the way, and then a mount for each drive is direct.
             Self::Gds { entry, .. } => {
                 let (at, mut apart) = (entry - spec.devices.len(), spec.clone());
-                apart.storage[at].layout =
-                    apart.storage[at].volume.is_none().then_some(Layout::Separate);
+                let entry = &mut apart.storage[at];
+                let can_split = entry.is_scratch() && entry.sources().next().is_none();
+                entry.layout = can_split.then_some(Layout::Separate);
                 match attempt(model, key, &apart, View::Now) {
                     Ok(_) => *spec = apart,
                     Err(_) => spec.storage[at].gds = Gds::Prefer,
                 }
             }
             Self::Memory(lack) => lack.relax(spec)?,
-            Self::Mount { .. } | Self::Volume { .. } => return None,
+            Self::Mount { .. } | Self::Volume { .. } | Self::Source { .. } => return None,
             Self::Devices { entry, hosts, available, .. } => {
                 let request = &mut spec.devices[*entry];
                 let each = u32::try_from(available / hosts.len()).ok()?;

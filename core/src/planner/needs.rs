@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use laneyard_api::{
     ByteSize, DeviceId, DeviceRequest, DriveRequest, HostName, Kind, PciId, Spec, StorageRequest,
 };
-use laneyard_topology::rated_read;
+use laneyard_topology::{rated_read, speaks_rdma};
 
 use super::basket::group_by;
 use super::pool::{Pool, Tie, Unit, View, can_call_back};
@@ -47,6 +47,9 @@ impl Need {
         suits(&self.request, device)
             && match self.role {
                 Role::Pinned => true,
+                Role::Raw if pool.needs_rdma && device.id.kind == Kind::Nic => {
+                    speaks_rdma(device.pci_id) || model.allocation(device.id).is_some() && is_now
+                }
                 Role::Raw => !is_now || !is_spoken_for(),
                 Role::Fresh(sort) => {
                     sort.is_none_or(|sort| sort == sort_of(device))
@@ -65,7 +68,8 @@ pub(super) fn of_host(
 ) -> Result<Vec<Need>, Obstruction> {
     let raw = |entry: usize| Need { entry, request: spec.devices[entry].clone(), role: Role::Raw };
     let mut needs: Vec<_> = in_filling_order(&spec.devices).into_iter().map(raw).collect();
-    for (request, entry) in spec.storage.iter().zip(spec.devices.len()..) {
+    let entries = spec.storage.iter().zip(spec.devices.len()..);
+    for (request, entry) in entries.filter(|(request, _)| request.source.is_none()) {
         let (request, role) = match pinned(pool, host, request)? {
             Some(drives) => (exactly(&drives), Role::Pinned),
             None => fresh(&request.scratch, offer),

@@ -107,6 +107,8 @@ pub(super) struct Pool<'a> {
     has_withheld: bool,
     /// Whether each unit's room is checked as it is chosen. That is slow, and seldom needed.
     pub(super) is_careful: bool,
+    /// Whether a source is reached by RDMA, which only some NICs speak.
+    pub(super) needs_rdma: bool,
 }
 
 impl<'a> Pool<'a> {
@@ -135,6 +137,7 @@ impl<'a> Pool<'a> {
             is_wary: true,
             has_withheld: false,
             is_careful: false,
+            needs_rdma: false,
         }
     }
 

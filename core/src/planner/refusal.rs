@@ -76,6 +76,9 @@ pub(super) enum Obstruction {
     Volume {
         why: String,
     },
+    Source {
+        why: String,
+    },
     Memory(Box<Lack>),
     Gds {
         entry: usize,
@@ -187,6 +190,7 @@ impl Obstruction {
             Self::Device { why, .. }
             | Self::Host { why, .. }
             | Self::Mount { why, .. }
+            | Self::Source { why }
             | Self::Volume { why } => why.clone(),
         }
     }
@@ -230,6 +234,7 @@ impl Obstruction {
                 Obstacle { host: Some(host.clone()), ..Obstacle::new(ObstacleKind::Gds) }
             }
             Self::Memory(lack) => lack.obstacle(),
+            Self::Source { .. } => Obstacle::new(ObstacleKind::Source),
             Self::Volume { .. } => Obstacle::new(ObstacleKind::Volume),
             Self::HostLimit { host, needed, limit, .. } => Obstacle {
                 host: Some(host.clone()),

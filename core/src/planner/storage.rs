@@ -15,8 +15,9 @@ use super::basket::{Basket, group_by};
 use super::needs::{answering, count_for, sort_of};
 use super::pool::{Pool, View};
 use super::refusal::Obstruction;
+use super::sources;
 use crate::model::Model;
-use crate::model::records::{Array, Device, VolumeKey};
+use crate::model::records::{Array, Device, NO_DRIVES, VolumeKey};
 use crate::paths::{self, Scene};
 
 /// The file systems that scratch on these drives comes to. `seed` names them.
@@ -62,6 +63,7 @@ pub(super) fn check(pool: &Pool, basket: &Basket, spec: &Spec) -> Result<(), Obs
                 let volume = &model.volumes[&VolumeKey { tenant: pool.key.tenant.clone(), name }];
                 vec![(request.mount.clone(), Array { drives, ..volume.array.clone() })]
             }
+            None if request.source.is_some() => vec![(request.mount.clone(), NO_DRIVES.clone())],
             None => scratch(request, &drives, ""),
         };
         let old = answering(model, pool.key, host, request);
@@ -71,6 +73,8 @@ pub(super) fn check(pool: &Pool, basket: &Basket, spec: &Spec) -> Result<(), Obs
                 return Err(Obstruction::Mount { host: host.clone(), why });
             }
         }
+        sources::check(pool, host, (spec, request), old.first().copied())
+            .map_err(|why| Obstruction::Source { why })?;
         let was_required = old.first().is_some_and(|mount| mount.request.gds == Gds::Require);
         planned.push((entry, request, was_required, arrays));
     }
@@ -79,7 +83,13 @@ pub(super) fn check(pool: &Pool, basket: &Basket, spec: &Spec) -> Result<(), Obs
         return Ok(());
     }
     let has_array = planned.iter().flat_map(|it| &it.3).any(|(_, it)| it.drives.len() > 1);
-    let cufile = Cufile { composition: CompositionId::dry_run(), allow_compat: false, has_array };
+    let has_source = planned.iter().any(|(_, request, ..)| request.source.is_some());
+    let cufile = Cufile {
+        composition: CompositionId::dry_run(),
+        allow_compat: false,
+        has_array,
+        has_source,
+    };
     let devices: Vec<_> = basket.contents().collect();
     let scene = Scene::new(model, host, &devices, Some(&cufile));
     for (entry, request, was_required, arrays) in planned {
@@ -87,7 +97,11 @@ pub(super) fn check(pool: &Pool, basket: &Basket, spec: &Spec) -> Result<(), Obs
         let gpus = devices.iter().filter(|it| it.id.kind == Kind::Gpu).filter(is_new);
         for gpu in gpus.filter(|_| request.gds == Gds::Require) {
             for (point, array) in &arrays {
-                let judgement = scene.to_mount(gpu.id, point, array, None);
+                let judgement =
+                    match request.source.as_ref().map(|it| &model.sources[&pool.key.source(it)]) {
+                        Some(source) => scene.to_source(gpu.id, point, &source.spec, None),
+                        None => scene.to_drives(gpu.id, point, array, None),
+                    };
                 if judgement.verdict.is(Verdict::CompatOnly) {
                     let why = paths::obstacle(gpu.id, point, &judgement);
                     return Err(Obstruction::Gds { entry, host: host.clone(), why });
@@ -119,8 +133,9 @@ fn lack(pool: &Pool, name: &HostName, request: &StorageRequest, array: &Array) -
         Filesystem::Ext4 => ("mkfs.ext4", "e2fsprogs"),
     });
     let mdadm = (array.drives.len() > 1 || array.is_mirror()).then_some(("mdadm", "mdadm"));
+    let blkid = request.source.is_none().then_some(("blkid", "util-linux"));
     let missing = &host.facts.as_ref()?.missing_tools;
-    let (tool, package) = ([mkfs, mdadm, Some(("blkid", "util-linux"))].into_iter().flatten())
+    let (tool, package) = ([mkfs, mdadm, blkid].into_iter().flatten())
         .find(|(tool, _)| missing.iter().any(|it| it == tool))?;
     Some(format!(
         "{name} lacks {tool}, which {point} needs; install {package}, and restart its agent"

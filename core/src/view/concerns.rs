@@ -150,6 +150,13 @@ pub(super) fn of_composition(
     let about = |trouble, detail| {
         owned_by(&key.tenant, concern(trouble, Noun::Composition, &key.name, detail))
     };
+    let sender = model.mounts_of(key).filter(|it| it.copies.may_have_unsent).find_map(|mount| {
+        let all = super::sources::findings(model, mount, model.transfers(mount)?);
+        all.into_iter().find(|it| it.code.is(FindingCode::UnsentCheckpoints))
+    });
+    if let Some(finding) = sender {
+        return Some(Concern { fix: Some(finding.fix), ..about(Trouble::Broken, finding.detail) });
+    }
     if *state == CompositionState::Ready && *stage == Stage::Settled && last_error.is_none() {
         let end = composition.lease.filter(|it| it.warns_at.is_none())?.expires_at;
         let fix = Some("Renew it, or let it be decomposed".into());

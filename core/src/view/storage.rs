@@ -8,7 +8,7 @@ use laneyard_api::{
     Throughput, VolumeName, count_of, list,
 };
 
-use super::after;
+use super::{after, sources};
 use crate::model::Model;
 use crate::model::records::{Array, Composition, CompositionKey, Device, Mount, Volume, VolumeKey};
 use crate::paths::{self, Scene};
@@ -38,7 +38,10 @@ fn waiting_for(model: &Model, mount: &Mount) -> Option<String> {
         (Phase::Ready, ..) => return None,
         (_, _, Some(drive)) => format!("{drive} to be ready"),
         (Phase::Binding, ..) => format!("the old {} to go", model.predecessor(mount)?.point),
-        (_, Some(HostOutcome::Waiting(what) | HostOutcome::Stuck(what)), _) => what.clone(),
+        (_, Some(HostOutcome::Waiting(what) | HostOutcome::Stuck(what)), _) => {
+            let trouble = model.transfers(mount).and_then(|it| it.trouble());
+            trouble.map_or_else(|| what.clone(), |why| format!("{what}, after this: {why}"))
+        }
         (_, Some(HostOutcome::Busy(user)), _) => format!("its user to let go: {user}"),
         (_, Some(HostOutcome::Failed(why)), _) => format!("a fault to clear: {why}"),
         _ if let Some(trouble) = model.agent_condition(&agent) => {
@@ -70,7 +73,9 @@ pub(super) fn mount(model: &Model, mount: &Mount) -> rest::Mount {
     let gpus: Vec<_> = paths::gpus_beside(model, mount).collect();
     let estimated_ceiling = paths::mount_ceiling(model, &gpus, &array.drives);
     let missing = if let Some(HostOutcome::Mounted(it)) = answer { it.missing_drives } else { 0 };
-    let mut findings = mirror_findings(array, missing);
+    let transfers = sources::transfers(model, mount);
+    let mut findings =
+        [mirror_findings(array, missing), sources::findings(model, mount, &transfers)].concat();
     let asked =
         mount.request.scratch.throughput.filter(|_| mount.request.layout != Some(Layout::Separate));
     if let Some((asked, limit)) =
@@ -93,16 +98,19 @@ pub(super) fn mount(model: &Model, mount: &Mount) -> rest::Mount {
         code: matches!(answer, Some(HostOutcome::Busy(_))).then(|| Code::DeviceBusy.into()),
         leaving: mount.is_leaving(),
         volume: mount.request.volume.clone(),
+        source: mount.request.source.clone(),
         drives: array.drives.clone(),
         contents: contents(model, array),
         device_path: mount.device_path.clone(),
         gds: mount.request.gds.into(),
-        read_only: mount.request.read_only,
+        read_only: model.is_read_only(mount),
         cufile_json: mount.cufile.as_ref().map(|it| it.path()),
         estimated_ceiling,
         findings,
         verifying: mount.trial.is_some(),
         verified: verified(model, mount, None),
+        transfers,
+        sends_until: mount.copies.sends_until,
     }
 }
 
@@ -138,7 +146,7 @@ fn paths_on(
 ) -> Vec<rest::Path> {
     let devices = paths::ends(model, key, host);
     let of_kind = |kind| devices.iter().map(|it| it.id).filter(move |id| id.kind == kind);
-    if devices.len() < 2 || of_kind(Kind::Gpu).next().is_none() {
+    if devices.len() < 2 && !to_mounts || of_kind(Kind::Gpu).next().is_none() {
         return Vec::new();
     }
     let is_judged =
@@ -151,8 +159,11 @@ fn paths_on(
         from: gpu,
         to: mount.point.to_string(),
         kind: PathKind::Mount.into(),
-        switches: paths::switches(model, gpu, &model.array(mount).drives),
-        judgement: scene.to_mount(gpu, &mount.point, model.array(mount), Some(mount)),
+        switches: match mount.request.source {
+            Some(_) => paths::switches(model, gpu, scene.nic_for(gpu, Some(mount)).as_slice()),
+            None => paths::switches(model, gpu, &model.array(mount).drives),
+        },
+        judgement: scene.to_mount(gpu, mount),
         planned: scene.is_planned(gpu) || scene.facts_of(mount).is_none(),
         verified: verified(model, mount, Some(gpu)),
     };

@@ -29,6 +29,12 @@ fn power_off(model: &Model, claim: &Claim) -> String {
     }
 }
 
+fn is_sending(model: &Model, claim: &Claim) -> bool {
+    model
+        .mount_over(&model.devices[&claim.device()])
+        .is_some_and(|it| it.copies.sends_until.is_some())
+}
+
 /// Worded to follow "waiting for".
 pub(super) fn waiting_for(model: &Model, claim: &Claim) -> Option<String> {
     let name = &claim.host;
@@ -55,6 +61,9 @@ pub(super) fn waiting_for(model: &Model, claim: &Claim) -> Option<String> {
     };
     claim.fault.as_ref().map(remedy).or_else(|| {
         Some(match (claim.phase, claim.order.map(|order| order.want)) {
+            (Phase::Ready, _) if is_sending(model, claim) => {
+                "its checkpoints to be sent".to_owned()
+            }
             (Phase::Ready, _) => return None,
             _ if model.is_frozen(&claim.fabric) => {
                 format!("fabric {} to be adopted again", claim.fabric)

@@ -16,6 +16,7 @@ mod regions;
 mod rehearsal;
 mod session;
 mod site;
+mod sources;
 mod trace;
 mod upkeep;
 mod volumes;
@@ -128,6 +129,7 @@ fn api() -> OpenApiRouter<App> {
     (OpenApiRouter::new().merge(compositions::routes()))
         .merge(volumes::routes())
         .merge(regions::routes())
+        .merge(sources::routes())
         .merge(inventory::routes())
         .merge(upkeep::routes())
         .merge(events::routes())

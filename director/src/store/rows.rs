@@ -41,6 +41,9 @@ fn locate(record: &Record) -> (&'static str, Key) {
         Record::Volume(it) => {
             ("volumes", vec![text("tenant", &it.key.tenant), text("name", &it.key.name)])
         }
+        Record::Source(it) => {
+            ("sources", vec![text("tenant", &it.key.tenant), text("name", &it.key.name)])
+        }
         Record::Mount(it) => ("mounts", vec![text("id", &it.id)]),
         Record::Piece(it) => {
             let (first, last) = (it.span.offset, it.span.end().saturating_sub(1));
@@ -70,7 +73,7 @@ pub(super) async fn load(connection: &mut AnyConnection) -> Result<Vec<Record>, 
         "fabrics" => Fabric, "hosts" => Host, "devices" => Device, "compositions" => Composition,
         "allocations WHERE device NOT LIKE 'memory-%'" => Allocation, "claims" => Claim,
         "allocations WHERE device LIKE 'memory-%'" => Piece, "banks" => Bank, "regions" => Region,
-        "volumes" => Volume, "mounts" => Mount, "usage" => Usage
+        "volumes" => Volume, "mounts" => Mount, "usage" => Usage, "sources" => Source
     );
     Ok(records)
 }
@@ -116,6 +119,8 @@ pub(super) async fn apply(
     }
     match query.execute(connection).await?.rows_affected() {
         1 => Ok(()),
+        // This is logged, and a source may have a secret.
+        _ if let Record::Source(it) = record => Err(StoreError::Refused(it.key.to_string())),
         _ => Err(StoreError::Refused(format!("{table}: {}", serde_json::to_string(record)?))),
     }
 }

@@ -26,6 +26,7 @@ const USUAL_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbi
 const OUTPUT_BYTES: u64 = 1 << 20;
 const COMPLAINT_CHARS: usize = 200;
 
+#[derive(Clone)]
 pub(super) struct Tools {
     path: OsString,
     /// Only root may enter it, and it is gone after a restart, as is all that it describes.

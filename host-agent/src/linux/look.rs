@@ -119,7 +119,7 @@ impl Host {
         } else {
             self.recent_processes()?
         };
-        let users = self.users(&device, access, &processes);
+        let users = self.users(item, &device, access, &processes);
         let mut unplaced = main.unplaced_bars("");
         if !unplaced.is_empty() || item.bars.is_empty() {
             unplaced = main.unplaced_bars(&self.kernel_log());
@@ -199,13 +199,19 @@ impl Host {
         disks.flat_map(|disk| storage::with_partitions(&self.root, &disk)).collect()
     }
 
-    fn users(&self, device: &Device, access: Access, processes: &Processes) -> Vec<User> {
+    fn users(
+        &self,
+        item: &DeviceItem,
+        device: &Device,
+        access: Access,
+        processes: &Processes,
+    ) -> Vec<User> {
         let (root, mut uses, mut holders) = (&self.root, Vec::new(), Vec::new());
         uses.extend(
             self.blocks(device).iter().flat_map(|block| storage::uses(root, processes, block)),
         );
         for part in device.endpoints() {
-            uses.extend(network::uses(part));
+            uses.extend(network::uses(part, item.is_for_sources));
             uses.extend(nvidia::kernel_user(root, part));
             let count = text(part.path.join("sriov_numvfs")).filter(|count| count != "0");
             uses.extend(

@@ -5,6 +5,7 @@ mod block;
 mod child;
 mod cxl;
 mod erase;
+mod errands;
 pub mod fake;
 pub mod gate;
 mod look;
@@ -13,6 +14,7 @@ mod mounting;
 mod network;
 mod nvidia;
 mod processes;
+mod remote;
 mod stack;
 mod steps;
 mod storage;
@@ -29,9 +31,11 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use laneyard_agent::{DirectorUrl, Error};
-use laneyard_api::agent::{EntryId, HostEntry, HostItem};
+use laneyard_api::agent::{EntryId, HostEntry, HostItem, Secrets};
 use laneyard_api::machine::Machine;
-use laneyard_api::{Address, Gate, HostFacts, HostMemory, HotplugPort, MountPoint, Number, PciId};
+use laneyard_api::{
+    Address, Gate, HostFacts, HostMemory, HotplugPort, MountPoint, Number, PciId, SourceClient,
+};
 use laneyard_core::agent::host::Setback;
 
 use self::child::Tools;
@@ -53,14 +57,18 @@ pub(crate) struct Linux(Arc<Host>);
 
 struct Host {
     root: PathBuf,
-    /// All but those of memory, which can change.
+    /// All but those of memory and of clients, which can change.
     facts: HostFacts,
+    clients: Mutex<Vec<SourceClient>>,
     memory: cxl::Memory,
     driverless: Vec<PciId>,
     hooks: Hooks,
     services: Vec<Service>,
     director: DirectorUrl,
     tools: Tools,
+    secrets: Mutex<Secrets>,
+    errands: errands::Errands,
+    watches: remote::Watches,
     /// The disks that are open exclusively for each entry, to keep mounts, swap and md off them.
     held: Mutex<BTreeMap<EntryId, BTreeMap<PathBuf, File>>>,
     recent: Mutex<Option<(Instant, Arc<Processes>)>>,
@@ -125,6 +133,7 @@ impl Linux {
                 .map(str::to_owned)
                 .collect(),
             memory: HostMemory::default(),
+            clients: Vec::new(),
         };
         let memory = cxl::host_memory(&root).unwrap_or_else(|why| {
             tracing::warn!("its CXL memory cannot be described: {why}");
@@ -132,7 +141,11 @@ impl Linux {
         });
         // `timeout` may take only whole seconds, and takes 0 for none.
         let seconds = config.offline_within.map_or(OFFLINE_WITHIN, |it| it.0).as_secs().max(1);
-        Ok(Self(Arc::new(Host {
+        let host = Host {
+            clients: Mutex::default(),
+            secrets: Mutex::default(),
+            errands: errands::Errands::default(),
+            watches: remote::Watches::default(),
             files: LiveFiles::new(&root).into(),
             surveyed: Mutex::default(),
             root,
@@ -145,7 +158,9 @@ impl Linux {
             tools,
             held: Mutex::default(),
             recent: Mutex::default(),
-        })))
+        };
+        *lock(&host.clients) = host.clients();
+        Ok(Self(Arc::new(host)))
     }
 
     /// Not on the runtime's pool, which would wait for a hung thread before the process could end.
@@ -171,7 +186,12 @@ impl Backend for Linux {
     }
 
     fn facts(&self) -> HostFacts {
-        HostFacts { memory: lock(&self.0.memory.facts).clone(), ..self.0.facts.clone() }
+        let (memory, clients) = (lock(&self.0.memory.facts).clone(), lock(&self.0.clients).clone());
+        HostFacts { memory, clients, ..self.0.facts.clone() }
+    }
+
+    fn entrust(&self, secrets: Secrets) {
+        *lock(&self.0.secrets) = secrets;
     }
 
     fn boot_id(&self) -> Option<String> {
@@ -194,7 +214,7 @@ impl Backend for Linux {
         let perform = move |host: &Host| match (&entry.item, step) {
             (HostItem::Device(item), _) => host.perform(&entry.id, item, step),
             (HostItem::Mount(item), Step::Mount(step)) => {
-                host.work_on_mount(&entry.id, item, step).map(|()| None)
+                host.work_on_mount(&entry, item, step).map(|()| None)
             }
             (HostItem::Memory(item), Step::Memory(step)) => {
                 host.work_on_memory(&entry.id, item, step)
@@ -206,6 +226,8 @@ impl Backend for Linux {
 
     fn forget(&self, entry: &EntryId) {
         self.0.memory.forget(entry);
+        self.0.errands.forget(entry);
+        self.0.watches.forget(entry);
         // Closing a disk can wait on it.
         let disks = lock(&self.0.held).remove(entry);
         drop(disks.map(|disks| std::thread::Builder::new().spawn(|| drop(disks))));

@@ -7,11 +7,12 @@ use std::os::unix::fs::{DirBuilderExt, PermissionsExt, chown};
 use std::path::{Path, PathBuf};
 
 use laneyard_api::Filesystem;
-use laneyard_api::agent::{EntryId, Format, MountItem};
+use laneyard_api::agent::{Format, HostEntry, HostWant, MountItem};
 use laneyard_api::machine::Machine;
 use laneyard_core::agent::host::{Array, Content, MountStep, Setback};
 
 use super::child::{Runner, UNSTOPPABLE, unable};
+use super::remote::network_source;
 use super::stack::{Note, Parts};
 use super::sysfs::{names, text};
 use super::{Host, lock, md, storage};
@@ -32,7 +33,7 @@ fn replace(file: &Path, content: &[u8]) -> io::Result<()> {
 impl Host {
     pub(super) fn work_on_mount(
         &self,
-        id: &EntryId,
+        HostEntry { id, want, .. }: &HostEntry,
         item: &MountItem,
         step: MountStep,
     ) -> Result<(), Setback> {
@@ -44,6 +45,7 @@ impl Host {
         let new =
             || item.format.filter(|_| item.may_make).ok_or_else(|| unable("it may not be made"));
         let note = || parts.note.clone().ok_or_else(|| unable("it is not mounted"));
+        let source = || item.source.as_ref().ok_or_else(|| unable("it has no source"));
         let path = self.on_host(item.point.as_str());
         match step {
             MountStep::Create => {
@@ -62,20 +64,45 @@ impl Host {
                     self.node(top.ok_or_else(|| unable("its array has stopped"))?),
                 )
             }
-            MountStep::Mount => self.mount(&runner, item, &parts),
+            MountStep::Connect => self.connect(&runner, &item.point, source()?),
+            MountStep::Disconnect => self.disconnect(&runner, &item.point, &source()?.spec),
+            MountStep::Mount => match network_source(item) {
+                Some(source) => {
+                    self.prepare_point(item, &parts, Note::default())?;
+                    self.mount_source(&runner, item, source)
+                }
+                None => self.mount(&runner, item, &parts),
+            },
             MountStep::Tune => {
                 parts.disks.iter().chain(&parts.arrays).for_each(|block| self.tune_queue(block));
-                if let Some(owner) = item.owner.filter(|_| !item.read_only) {
-                    chown(&path, Some(owner.user), owner.group).map_err(unable)?;
-                }
-                self.keep_note(item, Some(&Note { cufile: item.cufile.clone(), ..note()? }))
+                self.tune(&runner, item, note()?)
+            }
+            MountStep::Start(kind) => {
+                let job = self
+                    .jobs(item, note()?.instance)
+                    .into_iter()
+                    .find(|it| it.errand.kind() == kind);
+                job.into_iter().try_for_each(|job| self.errands.start(id, job)).map_err(unable)
+            }
+            MountStep::Halt => {
+                note().map(|it| self.errands.halt(id, &self.jobs(item, it.instance)))
             }
             MountStep::Verify => {
                 let measured = item.verify.as_ref().map(|trial| self.measure(item, trial));
                 self.keep_note(item, Some(&Note { measured, ..note()? }))
             }
             MountStep::Unmount => {
-                runner.run(runner.command("umount").arg(path), UNSTOPPABLE).map(drop)
+                self.errands.halt(id, &[]);
+                match &item.source {
+                    Some(source) => self.unmount_source(&runner, item, &source.spec),
+                    // The look that found none may be seconds old.
+                    None if *want == HostWant::Drain
+                        && self.unsent(item).is_ok_and(|count| count > 0) =>
+                    {
+                        Err(Setback::Failed("another checkpoint has just been finished".to_owned()))
+                    }
+                    None => runner.run(runner.command("umount").arg(path), UNSTOPPABLE).map(drop),
+                }
             }
             MountStep::Stop => {
                 parts.arrays.iter().try_for_each(|array| self.stop_array(&runner, array))
@@ -88,6 +115,7 @@ impl Host {
                         .take_while(|it| it.starts_with(&highest))
                         .try_for_each(fs::remove_dir);
                 }
+                self.tidy_source(&item.point);
                 self.keep_note(item, None)
             }
         }
@@ -98,25 +126,21 @@ impl Host {
         else {
             return Err(unable("its file system is no longer there"));
         };
-        let path = self.on_host(item.point.as_str());
-        let created = path.ancestors().take_while(|it| !it.exists()).last().map(Path::to_owned);
         let number = text(self.root.join("sys/class/block").join(block).join("dev"));
         let note = Note {
             block: block.to_owned(),
             number: number.ok_or_else(|| unable("a drive has gone"))?,
             array: md::uuid(&self.root, block),
-            format,
-            instance: fastrand::u64(..),
-            created: parts.note.as_ref().and_then(|old| old.created.clone()).or(created),
-            cufile: None,
-            measured: None,
+            format: Some(format),
+            ..Note::default()
         };
-        self.keep_note(item, Some(&note))?;
-        DirBuilder::new().recursive(true).mode(0o755).create(&path).map_err(unable)?;
-        self.check_folder(&path).map_err(Setback::Failed)?;
+        let path = self.prepare_point(item, parts, note)?;
         // A volume may come from a host where its users had root.
         let mut options = String::from("nosuid,nodev,noatime");
-        if format.filesystem == Filesystem::Ext4 {
+        if item.read_only && item.source.is_some() {
+            // Replaying a journal would write to a namespace that other hosts are reading.
+            options += ",norecovery";
+        } else if format.filesystem == Filesystem::Ext4 {
             // It is the default, but libcufile must see it in the mount table.
             options += ",data=ordered";
         }
@@ -128,6 +152,39 @@ impl Host {
             .args(["-t", format.filesystem.as_str(), "-o", &options])
             .args([self.node(block), path]);
         runner.run(&mut mount, UNSTOPPABLE).map(drop)
+    }
+
+    /// Notes what is about to be mounted, and returns where.
+    fn prepare_point(
+        &self,
+        item: &MountItem,
+        parts: &Parts,
+        note: Note,
+    ) -> Result<PathBuf, Setback> {
+        let path = self.on_host(item.point.as_str());
+        let created = path.ancestors().take_while(|it| !it.exists()).last().map(Path::to_owned);
+        let note = Note {
+            source: item.source.as_ref().map(|it| it.id),
+            instance: fastrand::u64(..),
+            created: parts.note.as_ref().and_then(|old| old.created.clone()).or(created),
+            ..note
+        };
+        self.keep_note(item, Some(&note))?;
+        DirBuilder::new().recursive(true).mode(0o755).create(&path).map_err(unable)?;
+        self.check_folder(&path).map_err(Setback::Failed)?;
+        Ok(path)
+    }
+
+    fn tune(&self, runner: &Runner, item: &MountItem, mut note: Note) -> Result<(), Setback> {
+        if let Some(source) = &item.source {
+            self.restrict_source(runner, item, &source.spec)?;
+            note.nic = self.routed_nic(&source.spec);
+            note.lacks_pnfs = self.lacks_pnfs(&item.point, &source.spec);
+        } else if let Some(owner) = item.owner.filter(|_| !item.read_only) {
+            chown(self.on_host(item.point.as_str()), Some(owner.user), owner.group)
+                .map_err(unable)?;
+        }
+        self.keep_note(item, Some(&Note { cufile: item.cufile.clone(), ..note }))
     }
 
     /// Names the user, where mdadm would only say that there is one.

@@ -3,12 +3,14 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, ToSocketAddrs, UdpSocket};
 use std::path::Path;
 
-use laneyard_agent::{DirectorUrl, Endpoint};
+use laneyard_agent::DirectorUrl;
+use laneyard_api::Address;
 use nix::ifaddrs::getifaddrs;
 
 use super::sysfs::{Function, names, text};
 
-pub(super) fn uses(function: &Function) -> Vec<String> {
+/// One that only serves sources has been brought up for them, and they have gone first.
+pub(super) fn uses(function: &Function, is_for_sources: bool) -> Vec<String> {
     const IFF_UP: u32 = 1;
     let (folder, mut uses) = (function.path.join("net"), Vec::new());
     for name in names(&folder) {
@@ -18,8 +20,7 @@ pub(super) fn uses(function: &Function) -> Vec<String> {
             uppers(&folder.join(&name)).map(|upper| format!("interface {name} is part of {upper}")),
         );
         uses.extend(
-            flags
-                .is_none_or(|flags| flags & IFF_UP != 0)
+            (!is_for_sources && flags.is_none_or(|flags| flags & IFF_UP != 0))
                 .then(|| format!("interface {name} is up")),
         );
     }
@@ -41,24 +42,47 @@ pub(super) fn lifeline(root: &Path, function: &Function, director: &DirectorUrl)
             || uppers(&root.join("sys/class/net").join(interface)).any(|it| carries(root, &it, own))
     }
     let interfaces = Some(names(function.path.join("net"))).filter(|it| !it.is_empty())?;
-    let ways = Vec::from_iter(director.endpoints().iter().filter_map(way_to));
+    let ways =
+        Vec::from_iter(director.endpoints().iter().filter_map(|it| way_to(&it.host, it.port)));
     let name = interfaces.into_iter().find(|it| ways.iter().any(|own| carries(root, it, own)))?;
     Some(format!("the agent reaches the director through {name}"))
 }
 
-/// Connecting a UDP socket chooses a route, and sends nothing.
-fn way_to(Endpoint { host, port }: &Endpoint) -> Option<String> {
-    let address = (host.as_str(), *port).to_socket_addrs().ok()?.next()?;
+/// The interface that leads there. Connecting a UDP socket chooses a route, and sends nothing.
+pub(super) fn way_to(host: &str, port: u16) -> Option<String> {
+    let address = (host, port).to_socket_addrs().ok()?.next()?;
     let any: IpAddr =
         if address.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
     let socket = UdpSocket::bind((any, 0)).ok()?;
     let local = socket.connect(address).and_then(|()| socket.local_addr()).ok()?.ip();
-    let has_it = |it: &nix::ifaddrs::InterfaceAddress| {
-        it.address.is_some_and(|address| {
-            let (v4, v6) = (address.as_sockaddr_in(), address.as_sockaddr_in6());
-            v4.is_some_and(|it| it.ip() == local) || v6.is_some_and(|it| it.ip() == local)
-        })
+    addresses().find(|(_, address)| *address == local).map(|(interface, _)| interface)
+}
+
+fn addresses() -> impl Iterator<Item = (String, IpAddr)> {
+    getifaddrs().into_iter().flatten().filter_map(|it| {
+        let (v4, v6) =
+            (it.address?.as_sockaddr_in().copied(), it.address?.as_sockaddr_in6().copied());
+        let address = v4.map(|it| it.ip().into()).or(v6.map(|it| it.ip().into()))?;
+        // An alias, `eth0:1`, is its interface.
+        Some((it.interface_name.split(':').next()?.to_owned(), address))
+    })
+}
+
+/// The PCI function that an interface is, or that a VLAN or bond first rests on.
+pub(super) fn function_of(root: &Path, interface: &str) -> Option<Address> {
+    let folder = root.join("sys/class/net").join(interface);
+    match folder.join("device").canonicalize() {
+        Ok(device) => device.ancestors().find_map(|it| it.file_name()?.to_str()?.parse().ok()),
+        Err(_) => names(folder).iter().find_map(|it| function_of(root, it.strip_prefix("lower_")?)),
+    }
+}
+
+/// libcufile takes only IPv4.
+pub(super) fn rdma_addresses(root: &Path) -> Vec<IpAddr> {
+    let speaks_rdma = |function: Address| {
+        root.join(format!("sys/bus/pci/devices/{function}/infiniband")).exists()
     };
-    // An alias, `eth0:1`, is its interface.
-    Some(getifaddrs().ok()?.find(has_it)?.interface_name.split(':').next()?.to_owned())
+    let found = addresses()
+        .filter(|(name, it)| it.is_ipv4() && function_of(root, name).is_some_and(speaks_rdma));
+    found.map(|(_, address)| address).collect()
 }

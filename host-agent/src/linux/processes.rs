@@ -47,6 +47,7 @@ pub(super) struct Mount {
     /// Btrfs gives a number of its own, and names its device only here.
     pub(super) source: String,
     pub(super) point: String,
+    pub(super) file_system: String,
     /// A process in its namespace, unless that is the host's.
     pub(super) seen_by: Option<u32>,
 }
@@ -159,6 +160,7 @@ fn mount(line: &str, seen_by: Option<u32>) -> Option<Mount> {
     let [_, _, number, _, point, ..] = fixed.split(' ').collect::<Vec<_>>()[..] else {
         return None;
     };
-    let source = unescape(rest.split(' ').nth(1)?);
-    Some(Mount { number: number.to_owned(), source, point: unescape(point), seen_by })
+    let mut rest = rest.split(' ');
+    let (file_system, source) = (rest.next()?.to_owned(), unescape(rest.next()?));
+    Some(Mount { number: number.to_owned(), source, point: unescape(point), file_system, seen_by })
 }

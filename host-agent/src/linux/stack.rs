@@ -8,13 +8,14 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use laneyard_api::agent::{Cufile, Format, HostEntry, HostWant, Measured, MountItem, Mounted};
-use laneyard_api::{Filesystem, Fingerprint, MountPoint, Raid, Uuid};
-use laneyard_core::agent::host::{Array, Content, Point, Setback, Sight, Stack};
+use laneyard_api::{Address, Filesystem, Fingerprint, MountPoint, Raid, SourceKind, Uuid};
+use laneyard_core::agent::host::{Array, Content, Point, Setback, Sight, Stack, Work};
 use serde::{Deserialize, Serialize};
 
 use super::child::{DEADLINE, Runner};
 use super::look::locate;
-use super::processes::{Processes, mounts_in};
+use super::processes::{Mount, Processes, mounts_in};
+use super::remote::{Health, Namespace, is_type_of, network_source};
 use super::sysfs::{names, text};
 use super::{Host, md};
 
@@ -22,19 +23,23 @@ use super::{Host, md};
 const XFS_IN_PROGRESS: u64 = 126;
 
 /// Written before the mount, and removed last.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Note {
-    /// The block device, such as `md127`, and its `MAJOR:MINOR`.
+    /// The block device, such as `md127`, and its `MAJOR:MINOR`. Empty for a network file system.
     pub(super) block: String,
     pub(super) number: String,
     /// Its name may pass to another array once it is stopped.
     pub(super) array: Option<Uuid>,
-    pub(super) format: Format,
+    pub(super) format: Option<Format>,
+    pub(super) source: Option<Uuid>,
     pub(super) instance: u64,
     /// The highest folder that was made for it.
     pub(super) created: Option<PathBuf>,
     pub(super) cufile: Option<Cufile>,
     pub(super) measured: Option<Measured>,
+    pub(super) nic: Option<Address>,
+    #[serde(default)]
+    pub(super) lacks_pnfs: bool,
 }
 
 /// A mount's drives and array, by their kernel names.
@@ -46,6 +51,8 @@ pub(super) struct Parts {
     pub(super) arrays: Vec<String>,
     pub(super) array: Array,
     pub(super) note: Option<Note>,
+    /// For NVMe over Fabrics.
+    pub(super) namespace: Option<Namespace>,
 }
 
 impl Parts {
@@ -105,6 +112,20 @@ impl Host {
             }
         }
         let note = Self::read_note(&self.note_file(&item.point));
+        if let Some(source) = item.source.as_ref().filter(|it| it.spec.kind == SourceKind::Nvmeof) {
+            let namespace = self.namespace(&item.point, &source.spec);
+            let missing = (namespace.disk.is_none() || namespace.outage.is_some())
+                .then(|| format!("its target to show namespace {}", source.spec.namespace()));
+            let (disks, namespace) = (Vec::from_iter(namespace.disk.clone()), Some(namespace));
+            return Ok(Parts {
+                disks,
+                missing,
+                arrays: Vec::new(),
+                array: Array::None,
+                note,
+                namespace,
+            });
+        }
         let mut arrays: Vec<_> =
             disks.iter().flat_map(|disk| md::holding(&self.root, disk)).collect();
         arrays.sort();
@@ -125,7 +146,7 @@ impl Host {
             _ => Array::Broken,
         };
         arrays.extend(left_over);
-        Ok(Parts { disks, missing, arrays, array, note })
+        Ok(Parts { disks, missing, arrays, array, note, namespace: None })
     }
 
     pub(super) fn look_at_mount(
@@ -133,50 +154,89 @@ impl Host {
         entry: &HostEntry,
         item: &MountItem,
     ) -> Result<Sight, String> {
-        let (parts, is_wanted) = (self.parts(item)?, entry.want == HostWant::Use);
-        let point = self.point(item, &parts)?;
+        let (parts, found) = (self.parts(item)?, self.mounted_at(&item.point)?);
+        let (is_staying, is_drain) = (entry.want == HostWant::Use, entry.want == HostWant::Drain);
+        let (mut point, mut work) = (self.point(item, &parts, found.as_ref()), Work::default());
+        let mut outage = parts.namespace.as_ref().and_then(|it| it.outage.clone());
+        if let Point::Mounted(Mounted { instance, .. }) = point {
+            work = self.errands.look(&entry.id, &self.jobs(item, instance));
+            work.unsent = if is_drain { self.unsent(item)? } else { 0 };
+            if is_staying && network_source(item).is_some() {
+                match self.watches.health(
+                    &self.tools,
+                    &entry.id,
+                    self.on_host(item.point.as_str()),
+                    instance,
+                ) {
+                    Health::Well => {}
+                    Health::Away(why) => outage = Some(why),
+                    Health::Dead => point = Point::Stale,
+                }
+            }
+        }
         let content = match &point {
-            Point::Free if is_wanted && parts.array != Array::Broken => {
+            Point::Free if network_source(item).is_some() => Content::Remote,
+            Point::Free if parts.namespace.as_ref().is_some_and(|it| it.needs_connecting) => {
+                Content::Unconnected
+            }
+            Point::Free if (is_staying || is_drain) && parts.array != Array::Broken => {
                 let runner = self.tools.runner(Some(&entry.id)).map_err(|why| why.to_string())?;
                 self.content(&runner, &parts)
             }
             // Nothing hangs on it, so the drives are left in peace.
             _ => Content::Unread("its drives to be read".to_owned()),
         };
-        let is_going = point == Point::Stale || !is_wanted && matches!(point, Point::Mounted(_));
-        let users = match parts.note.as_ref().filter(|_| is_going) {
-            Some(note) => Processes::read(&self.root)?.users_of(&self.root, &note.number),
+        let is_going = point == Point::Stale
+            || !is_staying && work.unsent == 0 && matches!(point, Point::Mounted(_));
+        let users = match found.filter(|_| is_going) {
+            Some(found) => Processes::read(&self.root)?.users_of(&self.root, &found.number),
             None => Vec::new(),
         };
-        let has_leftovers = parts.note.is_some();
         Ok(Sight::Stack(Box::new(Stack {
             array: parts.array,
             content,
             point,
             users,
-            has_leftovers,
+            has_leftovers: parts.note.is_some(),
+            is_connected: parts.namespace.is_some_and(|it| it.holds_connection),
+            outage,
+            work,
         })))
     }
 
-    fn point(&self, item: &MountItem, parts: &Parts) -> Result<Point, String> {
-        let (point, path) = (&item.point, self.on_host(item.point.as_str()));
-        let table =
-            text(self.root.join("proc/self/mountinfo")).ok_or("the mount table cannot be read")?;
-        let Some(found) = mounts_in(&table, None).rfind(|it| Path::new(&it.point) == path) else {
-            let checked = point.check().and_then(|()| self.check_folder(&path));
-            return Ok(checked.map_or_else(Point::Unusable, |()| Point::Free));
+    pub(super) fn mounted_at(&self, point: &MountPoint) -> Result<Option<Mount>, String> {
+        let (table, path) =
+            (text(self.root.join("proc/self/mountinfo")), self.on_host(point.as_str()));
+        let table = table.ok_or("the mount table cannot be read")?;
+        Ok(mounts_in(&table, None).rfind(|it| Path::new(&it.point) == path))
+    }
+
+    fn point(&self, item: &MountItem, parts: &Parts, found: Option<&Mount>) -> Point {
+        let (point, remote) = (&item.point, network_source(item));
+        let Some(found) = found else {
+            let checked =
+                point.check().and_then(|()| self.check_folder(&self.on_host(point.as_str())));
+            return checked.map_or_else(Point::Unusable, |()| Point::Free);
         };
-        Ok(match parts.note.as_ref().filter(|note| note.number == found.number) {
+        // A network file system gets its number only as it is mounted.
+        let is_ours = |note: &&Note| match remote {
+            Some(it) => note.source == Some(it.id) && is_type_of(it.spec.kind, &found.file_system),
+            None => note.number == found.number,
+        };
+        match parts.note.as_ref().filter(is_ours) {
             None => Point::Unusable(format!("{} is mounted at {point} already", found.source)),
-            Some(note) if parts.top() != Some(&note.block) => Point::Stale,
+            Some(note) if remote.is_none() && parts.top() != Some(&note.block) => Point::Stale,
             Some(note) => Point::Mounted(Mounted {
                 format: note.format,
-                device_path: format!("/dev/{}", note.block),
+                device_path: remote
+                    .map_or_else(|| format!("/dev/{}", note.block), |_| found.source.clone()),
                 instance: note.instance,
                 missing_drives: md::missing_drives(&self.root, &note.block),
                 measured: note.measured.clone(),
+                nic: note.nic,
+                lacks_pnfs: note.lacks_pnfs,
             }),
-        })
+        }
     }
 
     /// Whoever can rename a folder on the way could swap it for a link between this and the mount,

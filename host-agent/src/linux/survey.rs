@@ -8,7 +8,7 @@ use laneyard_core::agent::host::Survey;
 use laneyard_topology::{pruned, read_machine};
 
 use super::sysfs::{Function, functions};
-use super::{Host, cxl, lock};
+use super::{Host, cxl, lock, network};
 use crate::{Gpu, verify};
 
 const SCRATCH_BYTES: u64 = 1 << 30;
@@ -20,7 +20,9 @@ impl Host {
     pub(super) fn survey(&self, devices: &[Address], mounts: &[MountPoint]) -> Survey {
         let Ok(files) = self.files.try_lock() else { return Survey::default() };
         let mounts: Vec<_> = mounts.iter().map(MountPoint::as_str).collect();
-        let machine = pruned(&read_machine(&*files), devices, &mounts);
+        let mut machine = pruned(&read_machine(&*files), devices, &mounts);
+        machine.rdma_addresses = network::rdma_addresses(&self.root);
+        *lock(&self.clients) = self.clients();
         let mut surveyed = lock(&self.surveyed);
         surveyed.clone_from(&machine);
         if let Err(error) = self.write_cufiles(&surveyed) {

@@ -339,7 +339,7 @@ impl Nvme {
 }
 
 /// With multipath, a controller lists a hidden path, `nvme0c1n2`, to the disk `nvme0n2`.
-fn disk_of(entry: &str) -> Option<String> {
+pub(super) fn disk_of(entry: &str) -> Option<String> {
     let (owner, namespace) = entry.strip_prefix("nvme")?.split_once('n')?;
     let subsystem: u32 = owner.split('c').next()?.parse().ok()?;
     Some(format!("nvme{subsystem}n{}", namespace.parse::<u32>().ok()?))

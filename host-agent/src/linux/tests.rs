@@ -56,6 +56,7 @@ impl Bench {
             besides: None,
             index: 0,
             shares_port: false,
+            is_for_sources: false,
             bars: vec![Bar { size: ByteSize(GIB), prefetchable: true }],
         };
         let (linux, machine) =

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use laneyard_agent::{Error, StateDir};
-use laneyard_api::agent::{AgentId, EntryId, HostEntry, HostItem, Vital, Vitals};
+use laneyard_api::agent::{AgentId, EntryId, HostEntry, HostItem, Secrets, Vital, Vitals};
 use laneyard_api::{Address, HostFacts, HostName, MountPoint, Port};
 use laneyard_core::agent::host::Setback;
 use laneyard_host_agent::{Backend, Patient, Sight, Signal, Step, StepResult, Survey};
@@ -171,8 +171,12 @@ impl Backend for Host {
 
     async fn look(&self, HostEntry { item, .. }: &HostEntry) -> Sight {
         self.hang(item, None).await;
-        self.rig.hardware().look(&self.name, item)
+        let mut hardware = self.rig.hardware();
+        hardware.copy_on(&self.name, item, if self.rig.instant { 100 } else { 10 });
+        hardware.look(&self.name, item)
     }
+
+    fn entrust(&self, _: Secrets) {}
 
     async fn perform(&self, HostEntry { item, .. }: &HostEntry, step: Step) -> StepResult {
         let millis = match step {

@@ -31,6 +31,8 @@ enum Kind {
     Swap,
     Foreign,
     Exporter,
+    Checkpoint,
+    Outage,
     Reboot,
     Iommu,
     Acs,
@@ -78,6 +80,8 @@ pub const FAULTS: &[Fault] = &[
     fault("swap", "DEVICE", Kind::Swap, "another of its model takes its slot"),
     fault("foreign", "DEVICE HOST", Kind::Foreign, "someone else binds it to the host"),
     fault("exporter", "HOST", Kind::Exporter, "a metrics exporter keeps every GPU open"),
+    fault("checkpoint", "HOST", Kind::Checkpoint, "its job finishes a checkpoint"),
+    fault("outage", "HOST", Kind::Outage, "it reaches no source or store"),
     fault("reboot", "HOST", Kind::Reboot, "it restarts"),
     fault("iommu", "HOST", Kind::Iommu, "it restarts, and its IOMMU translates"),
     fault("acs", "HOST", Kind::Acs, "it restarts, and its ports redirect peer traffic"),
@@ -119,8 +123,8 @@ impl Fault {
 
     /// Whether it goes on until it is cleared.
     pub fn lasts(&self) -> bool {
-        use Kind::{Backup, Crash, Reboot, Restart, Restore, Swap};
-        !matches!(self.kind, Swap | Reboot | Restart | Crash | Backup | Restore)
+        use Kind::{Backup, Checkpoint, Crash, Reboot, Restart, Restore, Swap};
+        !matches!(self.kind, Swap | Checkpoint | Reboot | Restart | Crash | Backup | Restore)
     }
 }
 
@@ -332,6 +336,21 @@ impl Demo {
                 let mut hardware = rig.hardware();
                 hardware.server(host).condition.exporter = is_on.then_some(true);
                 hardware.let_exporter_in(host);
+            }
+            (Kind::Outage, AgentId::Host(host)) => {
+                rig.hardware().server(host).condition.has_outage = is_on
+            }
+            (Kind::Checkpoint, AgentId::Host(host)) => {
+                let mut hardware = rig.hardware();
+                let points =
+                    Vec::from_iter(hardware.servers[host].condition.mounts.keys().cloned());
+                if points.iter().flat_map(|point| hardware.finish_checkpoint(host, point)).count()
+                    == 0
+                {
+                    return Err(refused(
+                        Code::Conflict.because(format!("no mount on {host} sends checkpoints")),
+                    ));
+                }
             }
             (Kind::Miscable, AgentId::Host(host)) => {
                 let other = self.host_beside(&targets[1], &rig)?;

@@ -41,6 +41,12 @@ impl Unit {
         self.function.as_ref().is_some_and(|it| it.has_driver && !it.is_blocked)
     }
 
+    pub(super) fn erase(&mut self, port: Port, index: usize) -> Deed {
+        self.label = None;
+        let unsent_checkpoints = std::mem::take(&mut self.shelf).unsent();
+        Deed::Erased { port, index, data: self.data.take(), unsent_checkpoints }
+    }
+
     fn uuid(&self) -> Option<String> {
         let hex = (self.kind == Kind::Gpu).then(|| Fingerprint::of(&self.serial).hex())?;
         let parts = [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..32]];
@@ -68,6 +74,7 @@ impl Hardware {
         self.forget_all(host);
         let condition = &mut self.server(host).condition;
         condition.mounts.clear();
+        condition.remotes.clear();
         (condition.is_on, condition.exporter) = (is_on, condition.exporter.map(|_| true));
         self.boot_memory(host);
         for port in self.ports_of(host) {
@@ -148,7 +155,10 @@ impl Hardware {
     pub fn look(&self, host: &HostName, item: &HostItem) -> Sight {
         match item {
             HostItem::Device(item) => self.look_at_device(host, item),
-            HostItem::Mount(item) => self.look_at_mount(host, item),
+            HostItem::Mount(item) => match &item.source {
+                Some(source) => self.look_at_source(host, item, source),
+                None => self.look_at_mount(host, item),
+            },
             HostItem::Memory(item) => self.look_at_memory(host, item),
         }
     }
@@ -219,7 +229,10 @@ impl Hardware {
 
     pub fn perform(&mut self, host: &HostName, item: &HostItem, step: Step) -> StepResult {
         match (item, step) {
-            (HostItem::Mount(item), Step::Mount(step)) => self.work_on_mount(host, item, step),
+            (HostItem::Mount(item), Step::Mount(step)) => match &item.source {
+                Some(source) => self.work_on_source(host, item, source, step),
+                None => self.work_on_mount(host, item, step),
+            },
             (HostItem::Device(item), _) => self.work_on_device(host, item, step),
             (HostItem::Memory(item), Step::Memory(step)) => self.work_on_memory(host, item, step),
             (HostItem::Mount(_) | HostItem::Memory(_), _) => {
@@ -264,8 +277,7 @@ impl Hardware {
                 return fail("what was written before can still be read");
             }
             Step::Erase | Step::Reset => {
-                unit.label = None;
-                self.deeds.push(Deed::Erased { port, index, data: unit.data.take() });
+                self.deeds.push(unit.erase(port, index));
                 let method =
                     if step == Step::Erase { "sanitize, read back" } else { "function reset" };
                 return Ok(Some(format!("{method} (simulated)")));

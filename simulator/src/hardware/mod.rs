@@ -1,9 +1,11 @@
 //! A rack's switch, cards and hosts, with no clock of their own. Like real ones they know nothing of
 //! claims or generations and do as they are told, however harmful. What they did is kept for a judge.
 
+mod copies;
 mod cxl;
 mod kernel;
 mod memory;
+mod sources;
 mod storage;
 mod survey;
 mod switch;
@@ -17,9 +19,11 @@ use laneyard_api::{
 };
 use serde::{Deserialize, Serialize};
 
+pub use self::copies::Shelf;
 pub use self::cxl::{Cxl, Module};
 pub use self::kernel::{EXPORTER, Function};
 pub use self::memory::MappedRange;
+pub use self::sources::Remote;
 pub use self::storage::{Label, Mounting};
 pub(crate) use self::survey::port_address;
 pub use self::survey::{Route, Setup};
@@ -76,6 +80,8 @@ pub struct Unit {
     /// A mark for whoever wrote to it last.
     pub data: Option<u64>,
     pub label: Option<Label>,
+    #[serde(default)]
+    pub shelf: Shelf,
     /// What its host's kernel has made of it.
     pub function: Option<Function>,
 }
@@ -109,6 +115,14 @@ pub struct Condition {
     pub mounts: BTreeMap<MountPoint, Mounting>,
     #[serde(default)]
     pub ranges: Vec<MappedRange>,
+    #[serde(default)]
+    pub remotes: BTreeMap<MountPoint, Remote>,
+    /// It reaches no source.
+    #[serde(default)]
+    pub has_outage: bool,
+    /// The newest checkpoint that it has sent to each folder of a store.
+    #[serde(default)]
+    pub sent: BTreeMap<String, u32>,
 }
 
 /// Something that the hardware did as it was told, and which may break a promise.
@@ -122,6 +136,7 @@ pub enum Deed {
         port: Port,
         index: usize,
         data: Option<u64>,
+        unsent_checkpoints: u32,
     },
     /// Chunks of memory were sanitized or zeroed, with these marks on them.
     Cleared {
@@ -168,6 +183,7 @@ impl Hardware {
                 endpoint: endpoint.clone(),
                 data: None,
                 label: None,
+                shelf: Shelf::default(),
                 function: None,
             });
             Card { units: units.collect(), bound: None, flaws: BTreeSet::new(), errors: 0 }
@@ -181,6 +197,9 @@ impl Hardware {
                 setup: Setup::default(),
                 mounts: BTreeMap::new(),
                 ranges: Vec::new(),
+                remotes: BTreeMap::new(),
+                has_outage: false,
+                sent: BTreeMap::new(),
             };
             Some((adapter.host.clone(), Server { facts, has_agent, advertised: None, condition }))
         });
@@ -239,7 +258,7 @@ impl Hardware {
         let serial = serial(port, index, self.counter);
         let unit = &mut self.card(port).units[index];
         unit.endpoint.serial = unit.endpoint.serial.is_some().then(|| serial.clone());
-        unit.endpoint.is_blank = false;
+        (unit.endpoint.is_blank, unit.shelf) = (false, Shelf::default());
         let format = Format { filesystem: Filesystem::Ext4, uuid: Uuid::of(&serial), raid: None };
         unit.label =
             (unit.kind == Kind::Nvme).then_some(Label { format, width: 1, has_filesystem: true });

@@ -7,7 +7,10 @@ use laneyard_core::agent::host::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Deed, Flaw, Hardware, Unit};
+use super::copies::Copying;
+use super::{Flaw, Hardware, Unit};
+
+pub(super) const FILE_USER: &str = "process 4242 (python) has a file open there";
 
 /// The superblocks on one drive.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -26,12 +29,14 @@ pub struct Mounting {
     pub(super) drives: Vec<(Port, usize, u64)>,
     instance: u64,
     measured: Option<Measured>,
+    #[serde(default)]
+    pub(super) copies: Vec<Copying>,
 }
 
 type Place = (Port, usize);
 
 impl Hardware {
-    fn unit(&self, (port, index): &Place) -> &Unit {
+    pub(super) fn unit(&self, (port, index): &Place) -> &Unit {
         &self.cards[port].units[*index]
     }
 
@@ -98,11 +103,13 @@ impl Hardware {
             Some((mounting, label)) if can_run(label, live.len()) => {
                 match drives.contains(&live[0]) {
                     true => Point::Mounted(Mounted {
-                        format: mounting.format,
+                        format: Some(mounting.format),
                         device_path: device_path(mounting),
                         instance: mounting.instance,
                         missing_drives: (label.width - live.len()).try_into().unwrap_or_default(),
                         measured: mounting.measured.clone(),
+                        nic: None,
+                        lacks_pnfs: false,
                     }),
                     false => {
                         Point::Unusable(format!("something else is mounted at {}", item.point))
@@ -110,6 +117,9 @@ impl Hardware {
                 }
             }
             _ if mounting.is_some() => Point::Stale,
+            _ if self.servers[host].condition.remotes.contains_key(&item.point) => {
+                Point::Unusable(format!("a source is mounted at {}", item.point))
+            }
             _ => Point::Free,
         };
         let has_job =
@@ -118,10 +128,11 @@ impl Hardware {
             array: self.array(&drives),
             content: self.content(&drives, item),
             point,
-            users: Vec::from_iter(
-                has_job.then(|| "process 4242 (python) has a file open there".to_owned()),
-            ),
+            users: Vec::from_iter(has_job.then(|| FILE_USER.to_owned())),
             has_leftovers: false,
+            is_connected: false,
+            outage: None,
+            work: mounting.map(|it| self.copies(host, item, it)).unwrap_or_default(),
         }))
     }
 
@@ -165,6 +176,12 @@ impl Hardware {
                 return fail("there is nothing to mount");
             }
             MountStep::Unmount if functions().any(|it| it.has_job) => return fail("it is busy"),
+            MountStep::Unmount
+                if mounting.as_ref().is_some_and(|it| self.copies(host, item, it).unsent > 0)
+                    && label.is_some_and(|label| can_run(label, drives.len())) =>
+            {
+                return fail("another checkpoint has just been finished");
+            }
             MountStep::Stop if functions().any(|it| it.is_mounted) => {
                 return fail("its array is busy");
             }
@@ -177,6 +194,7 @@ impl Hardware {
             drives: drives.iter().map(|place| (place.0.clone(), place.1, arrival(place))).collect(),
             instance: self.counter,
             measured: None,
+            copies: Vec::new(),
         });
         for place in &drives {
             self.work_on_drive(place, step, item.format, drives.len());
@@ -185,6 +203,9 @@ impl Hardware {
         match step {
             MountStep::Mount => mounts.extend(new.map(|new| (item.point.clone(), new))),
             MountStep::Unmount => drop(mounts.remove(&item.point)),
+            MountStep::Start(_) | MountStep::Halt => {
+                mounts.get_mut(&item.point).into_iter().for_each(|it| it.work_on_copies(item, step))
+            }
             MountStep::Verify => {
                 mounts.get_mut(&item.point).into_iter().for_each(|it| it.measured = measure(item))
             }
@@ -204,15 +225,11 @@ impl Hardware {
             return;
         };
         if matches!(step, MountStep::Create | MountStep::Format) {
+            self.deeds.push(unit.erase(port.clone(), *index));
             unit.label = format.map(|format| Label {
                 format,
                 width,
                 has_filesystem: step == MountStep::Format,
-            });
-            self.deeds.push(Deed::Erased {
-                port: port.clone(),
-                index: *index,
-                data: unit.data.take(),
             });
         }
         let Some(function) = &mut unit.function else { return };
@@ -220,12 +237,13 @@ impl Hardware {
             MountStep::Create | MountStep::Assemble => function.is_in_array = true,
             MountStep::Stop => function.is_in_array = false,
             MountStep::Mount | MountStep::Unmount => function.is_mounted = step == MountStep::Mount,
-            MountStep::Format | MountStep::Tune | MountStep::Verify | MountStep::Tidy => {}
+            _ => {}
         }
     }
 
     /// What an operator would do with `umount`.
     pub fn unmount_all(&mut self, host: &HostName) {
+        self.server(host).condition.remotes.clear();
         for mounting in std::mem::take(&mut self.server(host).condition.mounts).values() {
             for place in self.live_drives(mounting) {
                 self.work_on_drive(&place, MountStep::Unmount, None, 0);
@@ -247,7 +265,7 @@ pub(super) fn device_path(mounting: &Mounting) -> String {
 }
 
 /// A figure from here would pass for a measurement, so there is none.
-fn measure(item: &MountItem) -> Option<Measured> {
+pub(super) fn measure(item: &MountItem) -> Option<Measured> {
     let trial = item.verify.as_ref()?;
     let result = Verification {
         proof: Proof::Unverified.into(),

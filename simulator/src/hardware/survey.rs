@@ -1,6 +1,8 @@
 //! A host as its agent would read it. Like real fabrics, this one shows each host a single switch,
 //! whatever switches its devices are really under.
 
+use std::net::IpAddr;
+
 use laneyard_api::machine::{
     Acs, Fact, Function, Iommu, Layer, LinkState, Machine, MountFacts, PortRole, RdmaPort, Upstream,
 };
@@ -51,8 +53,13 @@ fn link(lanes: u8) -> LinkState {
 fn software(setup: Setup) -> Machine {
     let iommu = Some(if setup.translates { Iommu::Translating } else { Iommu::Passthrough });
     let mut machine = Machine { iommu, ..laneyard_topology::healthy_host() };
-    if setup.route != Route::Nvfs {
-        machine.nvidia_fs = Fact::Absent;
+    match &mut machine.nvidia_fs {
+        Fact::Present(it) if setup.route == Route::Nvfs => {
+            it.modules
+                .iter_mut()
+                .for_each(|all| all.extend(["lnet", "wekafsio"].map(str::to_owned)));
+        }
+        other => *other = Fact::Absent,
     }
     if let (Route::P2pdma, Fact::Present(driver)) = (setup.route, &mut machine.nvidia) {
         driver.registry = Some("RMForceStaticBar1=1;RmForceDisableIomapWC=1;ForceP2P=0".to_owned());
@@ -67,7 +74,7 @@ fn endpoint(card: &Card, unit: &Unit, slot: u16) -> Function {
         Kind::Gpu => (16, "nvidia"),
         _ => (16, "mlx5_core"),
     };
-    let port = RdmaPort { is_active: true, gigabits_per_second: Some(400) };
+    let port = RdmaPort { is_active: true, gigabits_per_second: Some(400), ethernet_mtu: None };
     Function {
         upstream: Upstream::Bridge(port_address(slot)),
         id: Some(unit.endpoint.pci_id),
@@ -112,6 +119,12 @@ impl Hardware {
             for (index, unit) in card.units.iter().enumerate().filter(|it| it.1.function.is_some())
             {
                 functions.insert(unit_address(slot, index), endpoint(card, unit, slot));
+                // As if a hook had given it one.
+                let has_address = unit.kind == Kind::Nic && unit.has_driver();
+                survey
+                    .machine
+                    .rdma_addresses
+                    .extend(has_address.then(|| IpAddr::from([192, 0, 2, slot.to_le_bytes()[0]])));
                 survey.held.extend((!unit.has_driver()).then_some((slot, unit.endpoint.pci_id)));
             }
         }

@@ -89,6 +89,7 @@ impl HostEntry {
             can_erase: true,
             missing_tools: Vec::new(),
             memory: self.memory(),
+            clients: laneyard_api::SourceClient::ALL.to_vec(),
         }
     }
 

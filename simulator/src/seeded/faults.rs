@@ -70,6 +70,10 @@ pub(super) const ALL: &[Fault] = &[
     Always("blocking is refused", |run| run.flaw(Flaw::Persistence)),
     Always("wipe does nothing", |run| run.flaw(Flaw::Wipe)),
     Always("mkfs fails", |run| run.flaw(Flaw::Mkfs)),
+    Always("storage network fails", |run| {
+        let host = run.site.host_name(run.rng.usize(..3));
+        run.site.hardware.server(&host).condition.has_outage = true;
+    }),
     Always("exporter holds GPUs", |run| {
         let host = run.site.host_name(run.rng.usize(..2));
         run.site.hardware.server(&host).condition.exporter.get_or_insert(true);
@@ -99,7 +103,11 @@ pub fn fault_names() -> impl Iterator<Item = &'static str> {
         Always(name, _) | IfAble(name, _) => Some(*name),
         Crash(..) => None,
     });
-    named.chain(CRASHES).chain(["job starts mid-drain", "job holds memory"])
+    named.chain(CRASHES).chain([
+        "job starts mid-drain",
+        "job holds memory",
+        "job finishes a checkpoint",
+    ])
 }
 
 impl Run {
@@ -285,6 +293,7 @@ impl Run {
 
     pub(super) fn mend_the_rest(&mut self) {
         self.site.hardware.set_dark(false);
+        self.site.hardware.servers.values_mut().for_each(|it| it.condition.has_outage = false);
         for agent in 0..3 {
             let is_on = self.site.hardware.servers[&self.site.hosts[agent].name].condition.is_on;
             if !is_on && !self.must_stay_off(agent) {

@@ -108,6 +108,14 @@ impl Run {
         site.put_tenant("other", quota)
             .and(site.put_tenant("default", "grace: 3m"))
             .expect("they are valid");
+        for (name, request) in [
+            ("lake", "kind: s3, address: 'https://s3.example.org/lake'"),
+            ("other/lake", "kind: s3, address: 'https://s3.example.org/other'"),
+            ("nas", "kind: nfs, address: 'nas.example.org:/data'"),
+            ("target", "kind: nvmeof, address: '192.0.2.7/nqn.2026-01.org.example:data'"),
+        ] {
+            site.put_source(name, request).expect("it is valid");
+        }
         let settings = HostSettings { cleaning: Some(is_cleaner), agentless: None };
         site.must(Action::ConfigureHost { host: site.host_name(2), settings });
         let faults = faults::ALL.iter().filter(|_| rng.u8(..3) == 0).collect();

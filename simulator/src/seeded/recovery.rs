@@ -69,6 +69,7 @@ impl Run {
             assert_eq!(module.marks, [], "{port} is free, with someone's data on it");
         }
         for (host, server) in &hardware.servers {
+            assert!(server.condition.remotes.is_empty(), "{host} still has a source");
             assert!(
                 server.condition.ranges.iter().all(|it| it.is_stale),
                 "{host} still maps memory"

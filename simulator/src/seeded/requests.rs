@@ -21,6 +21,11 @@ impl Run {
             "{mount: /data, volume: v}",
             "{mount: /ckpt, volume: v}",
             "{mount: /ckpt, volume: v, gds: off}, {mount: /tmp/s}",
+            "{mount: /run1, checkpoints: lake/a}",
+            "{mount: /run1, checkpoints: {to: lake/a, restore: true, deadline: 20s}}",
+            "{mount: /data, stage_in: lake/b}",
+            "{mount: /data, source: nas}",
+            "{mount: /data, source: target}, {mount: /run1, checkpoints: lake/a}",
         ];
         if self.has_storage { entries[self.rng.usize(..entries.len())] } else { "" }
     }
@@ -181,6 +186,11 @@ impl Run {
     }
 
     pub(super) fn end_job(&mut self) {
+        let name = NAMES[self.rng.usize(..NAMES.len())];
+        if self.has_storage && self.site.finish_checkpoint(name) {
+            self.note(|| format!("{name} finishes a checkpoint"));
+            self.count("job finishes a checkpoint");
+        }
         if let Some(port) = self.some_module() {
             self.site.set_memory_job(&port, false);
         }

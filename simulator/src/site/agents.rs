@@ -177,7 +177,9 @@ impl Site {
             DirectorMessage::Fabric(orders) => {
                 self.fabric_agent(agent).machine.accept(orders).is_ok()
             }
-            DirectorMessage::Host(orders) => self.hosts[agent].machine.accept(orders).is_ok(),
+            DirectorMessage::Host(orders) => {
+                self.hosts[agent].machine.accept(orders.desired).is_ok()
+            }
             DirectorMessage::Dismissed(_) => false,
         };
         // A session never goes back in time, so these were from another, and it dials again.
@@ -362,7 +364,10 @@ impl Site {
                     _ if self.hardware.would_hang(&name, item, step) => {
                         return self.hung.push(Pending::Work { agent, action, is_orphan });
                     }
-                    None => host::Input::Seen(id, self.hardware.look(&name, item)),
+                    None => {
+                        self.hardware.copy_on(&name, item, 50);
+                        host::Input::Seen(id, self.hardware.look(&name, item))
+                    }
                     Some(step) => host::Input::Done(id, self.hardware.perform(&name, item, step)),
                 }
             }

@@ -25,6 +25,8 @@ pub(super) struct Judge {
     consent: BTreeSet<Place>,
     /// Drives put in behind a composition's back, which it can read until their serial is known.
     planted: BTreeMap<Place, u64>,
+    /// Drives with checkpoints, until a volume has them.
+    tiered: BTreeSet<Place>,
     forced: BTreeSet<Port>,
     /// Bindings that this database never ordered, or has disowned.
     foreign: BTreeSet<Port>,
@@ -87,6 +89,9 @@ impl Judge {
             if is_disowned && was_frozen && matches!(request, Some(Action::AdoptFabric { .. })) {
                 self.foreign.insert(port.clone());
             }
+            if device.volume.is_some() {
+                self.tiered.remove(&place(device));
+            }
             if device.volume.is_some() && device.present {
                 self.consent.remove(&place(device));
             } else if request.is_some_and(|action| gives_up(action, device, before, after))
@@ -117,6 +122,7 @@ impl Judge {
     /// Consent is left as it is: it is about the data that is there now.
     pub(super) fn note_restore(&mut self, then: Self, restored: &Model, hardware: &mut Hardware) {
         (self.users, self.forced) = (then.users, then.forced);
+        self.tiered.clear();
         for port in hardware.bound_ports() {
             let card = hardware.card(&port);
             let mut claims = behind(restored, &port).filter_map(|it| restored.claim(it.id));
@@ -129,6 +135,10 @@ impl Judge {
             drop(claims);
             self.foreign.insert(port);
         }
+    }
+
+    pub(super) fn note_checkpoint(&mut self, drives: Vec<Place>) {
+        self.tiered.extend(drives);
     }
 
     pub(super) fn note_foreign(&mut self, port: &Port) {
@@ -192,7 +202,11 @@ impl Judge {
                     "{BROKEN}: {port} came or went on a host that was on, and cannot hot-plug"
                 ),
                 Deed::Cleared { .. } | Deed::Read { .. } => {}
-                Deed::Erased { port, index, data } => {
+                Deed::Erased { port, index, data, unsent_checkpoints } => {
+                    assert!(
+                        !self.tiered.remove(&(port.clone(), index)) || unsent_checkpoints == 0,
+                        "{BROKEN}: {port} was erased with a checkpoint that had not been sent"
+                    );
                     let is_drive = hardware.cards[&port].units[index].kind == Kind::Nvme;
                     let is_asked = self.consent.contains(&(port.clone(), index));
                     assert!(

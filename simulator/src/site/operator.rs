@@ -5,9 +5,9 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use laneyard_api::agent::Loan;
-use laneyard_api::rest::{Composition, Device, Host, Path, Region, Volume};
+use laneyard_api::rest::{Composition, Device, Host, Mount, Path, Region, Volume};
 use laneyard_api::{DeviceRef, Period, Port, Problem, TenantName, VolumeSpec, document, list};
-use laneyard_core::records::{CompositionKey, RegionKey, VolumeKey};
+use laneyard_core::records::{CompositionKey, RegionKey, SourceKey, VolumeKey};
 use laneyard_core::{Action, Input, Precondition, view};
 use serde::de::DeserializeOwned;
 
@@ -32,6 +32,11 @@ fn volume_key(text: &str) -> VolumeKey {
 fn region_key(text: &str) -> RegionKey {
     let CompositionKey { tenant, name: region } = key(text);
     RegionKey { tenant, name: name(region.as_str()) }
+}
+
+fn source_key(text: &str) -> SourceKey {
+    let CompositionKey { tenant, name: source } = key(text);
+    SourceKey { tenant, name: name(source.as_str()) }
 }
 
 fn references(ids: &str) -> Vec<DeviceRef> {
@@ -182,6 +187,37 @@ impl Site {
 
     pub fn volume(&self, volume: &str) -> Option<Volume> {
         self.model.volume(&volume_key(volume)).ok().map(|it| view::volume(&self.model, it))
+    }
+
+    pub fn put_source(&mut self, source: &str, request: &str) -> Result<(), Problem> {
+        self.act(Action::PutSource {
+            key: source_key(source),
+            only_if: always(),
+            request: read(request),
+        })
+    }
+
+    pub fn delete_source(&mut self, source: &str) -> Result<(), Problem> {
+        self.act(Action::DeleteSource { key: source_key(source), only_if: always() })
+    }
+
+    /// A job finishes one on each of these mounts that has been ready, even if it is leaving.
+    /// Returns whether any did.
+    pub fn finish_checkpoint(&mut self, composition: &str) -> bool {
+        let found =
+            self.stored.composition(&key(composition)).map(|it| view::outline(&self.stored, it));
+        let is_open = |it: &Mount| it.contents.uuid.is_some() && it.volume.is_none();
+        let mounts = found.into_iter().flat_map(|it| it.mounts).filter(is_open);
+        let mut drives = Vec::new();
+        for Mount { host, mount, drives: ids, .. } in mounts {
+            // Force is leave to cut a job off.
+            if !ids.iter().any(|id| self.stored.claim(*id).is_none_or(|it| it.is_forced)) {
+                drives.extend(self.hardware.finish_checkpoint(&host, &mount));
+            }
+        }
+        let has_any = !drives.is_empty();
+        self.judge.note_checkpoint(drives);
+        has_any
     }
 
     pub fn put_region(&mut self, region: &str, spec: &str) -> Result<(), Problem> {

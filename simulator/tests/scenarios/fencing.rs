@@ -36,7 +36,7 @@ fn rules_2_to_4_agents_refuse_old_orders_even_after_a_restart() {
     site.restart_agent(FABRIC);
     site.restart_agent(0);
     assert!(matches!(site.fabric.machine.accept(bind.clone()), Err(Refusal::Older { .. })));
-    assert!(matches!(site.hosts[0].machine.accept(take), Err(Refusal::Older { .. })));
+    assert!(matches!(site.hosts[0].machine.accept(take.desired), Err(Refusal::Older { .. })));
 
     let mut forged = site.fabric.ledger.desired.clone().unwrap();
     forged.entries = bind.entries;

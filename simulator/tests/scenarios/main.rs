@@ -3,6 +3,7 @@
 
 mod cleaning;
 mod compositions;
+mod copies;
 mod drivers;
 mod fencing;
 mod hosts;
@@ -23,6 +24,7 @@ mod regions;
 mod reports;
 mod room;
 mod seeds;
+mod sources;
 mod summary;
 mod tenants;
 mod volumes;

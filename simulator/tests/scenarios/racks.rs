@@ -96,6 +96,7 @@ pub(crate) fn build(layout: Inventory) -> Hardware {
             can_erase: true,
             missing_tools: vec![],
             memory: Default::default(),
+            clients: laneyard_api::SourceClient::ALL.to_vec(),
         };
         (adapter.host.clone(), (facts, true))
     };

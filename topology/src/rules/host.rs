@@ -72,5 +72,8 @@ pub fn cufile_json(machine: &Machine, mounts: &[MountFacts], allow_compat: bool)
     };
     let mut file = p2pdma_keys(use_p2pdma, use_p2pdma);
     file["properties"]["allow_compat_mode"] = allow_compat.into();
+    if mounts.iter().any(storage::is_remote) && !machine.rdma_addresses.is_empty() {
+        file["properties"]["rdma_dev_addr_list"] = serde_json::json!(machine.rdma_addresses);
+    }
     format!("{file:#}\n")
 }

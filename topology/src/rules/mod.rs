@@ -74,6 +74,9 @@ impl Draft {
                 peers.extend(best_nic(machine, gpu.address));
             }
             notes.extend(peers.iter().filter_map(|nic| rdma::check_port(machine, *nic)));
+            if !storage::is_over_tcp(mount) {
+                notes.extend(peers.iter().filter_map(|nic| rdma::check_mtu(machine, *nic)));
+            }
             notes.extend(peers.is_empty().then(|| no_nic(machine)));
         } else {
             notes.extend(peers.iter().filter_map(|drive| check_drive(machine, *drive)));

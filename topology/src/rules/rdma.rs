@@ -21,6 +21,17 @@ pub(super) fn check_port(machine: &Machine, nic: Address) -> Option<Note> {
     Some(note.at(nic, "infiniband"))
 }
 
+/// RoCE takes the largest packet of 256 to 4096 bytes that fits the interface with its headers.
+pub(super) fn check_mtu(machine: &Machine, nic: Address) -> Option<Note> {
+    const FOR_FULL_PACKETS: u32 = 4200;
+    let port = machine.functions.get(&nic)?.rdma.present()?;
+    let mtu = port.ethernet_mtu.filter(|mtu| port.is_active && *mtu < FOR_FULL_PACKETS)?;
+    let detail = format!("the MTU of {{at}} is {mtu}, too small for RoCE's 4096-byte packets");
+    let fix =
+        format!("raise it to {FOR_FULL_PACKETS} or more, here, on the switches and on the servers");
+    Some(Note::warning(Code::Mtu, detail).fix(fix).at(nic, "net/*/mtu"))
+}
+
 /// A NIC needs one of two ways to register GPU memory: dma-buf, or a peer-memory module.
 pub(super) fn check_registration(machine: &Machine, gpu: &Gpu) -> Option<Note> {
     let exports = match gpu.is_amd() {

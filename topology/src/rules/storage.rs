@@ -24,6 +24,12 @@ pub(super) fn is_remote(mount: &MountFacts) -> bool {
         || mount.members.iter().any(|it| it.transport == Some(Transport::Tcp))
 }
 
+/// Whether it is known to use the kernel's network stack, to which RDMA ports are nothing.
+pub(super) fn is_over_tcp(mount: &MountFacts) -> bool {
+    mount.options.iter().any(|it| it.starts_with("proto=tcp"))
+        || mount.members.iter().any(|it| it.transport == Some(Transport::Tcp))
+}
+
 pub(super) fn is_striped(mount: &MountFacts) -> bool {
     mount.layers.iter().any(|layer| matches!(layer, Layer::Raid(level) if level == "raid0"))
 }
@@ -46,6 +52,14 @@ fn check_file_system(mount: &MountFacts) -> Option<Note> {
                 has("proto=").map_or("no proto= option", |it| it)
             ),
             "mount it with proto=rdma,port=20049",
+        ),
+        "lustre" if has("proto=tcp").is_some() => (
+            format!("{mount_point} is Lustre over TCP, which is never direct"),
+            "reach its servers on an o2ib network",
+        ),
+        "wekafs" if has("proto=tcp").is_some() => (
+            format!("{mount_point} is WEKA in UDP mode, which is never direct"),
+            "name an RDMA interface in its option `net`",
         ),
         "fuse.hf3fs" => (
             format!(

@@ -128,10 +128,22 @@ fn rdma_port(files: Reader, folder: &str) -> Fact<RdmaPort> {
                 let is_active = files.text(&format!("{ports}/{port}/state"))?.starts_with("4:");
                 let rate = files.value(&format!("{ports}/{port}/rate")).filter(|_| is_active);
                 let rate = rate.and_then(|rate| rate.split(['.', ' ']).next()?.parse().ok());
-                found.push(RdmaPort { is_active, gigabits_per_second: rate.filter(|it| *it > 0) });
+                let is_roce = files
+                    .value(&format!("{ports}/{port}/link_layer"))
+                    .is_some_and(|it| it == "Ethernet");
+                found.push(RdmaPort {
+                    is_active,
+                    gigabits_per_second: rate.filter(|it| *it > 0),
+                    ethernet_mtu: is_roce.then(|| smallest_mtu(files, folder)).flatten(),
+                });
             }
         }
         found.into_iter().max().ok_or(Missing::Absent)
     };
     fact(best())
+}
+
+fn smallest_mtu(files: Reader, folder: &str) -> Option<u32> {
+    let interfaces = files.0.list(&format!("{folder}/net")).ok()?.into_iter();
+    interfaces.filter_map(|it| files.value(&format!("{folder}/net/{it}/mtu"))?.parse().ok()).min()
 }

@@ -53,8 +53,10 @@ impl<'a> Entry<'a> {
         };
         let is_kept =
             |it: &&str| !it.contains('=') || VALUED_OPTIONS.iter().any(|key| it.starts_with(key));
+        // Lustre names its network in its source, and NFS in this option.
+        let network = (kind == "lustre" && source.contains("@tcp")).then_some("proto=tcp");
         let options: BTreeSet<_> =
-            options.split(',').chain(more.split(',')).filter(is_kept).collect();
+            options.split(',').chain(more.split(',')).chain(network).filter(is_kept).collect();
         let facts = MountFacts {
             mount_point: unescape(point),
             device: if source.starts_with("/dev/") { word(source) } else { String::new() },

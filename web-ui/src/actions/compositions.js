@@ -191,7 +191,9 @@ function decompose(it, mustForce) {
       const isLeaving = ({ host }) => !form.get("host") || host === form.get("host");
       const mounts = it.mounts.filter(isLeaving);
       if (!it.claims.some(isLeaving) && mounts.length === 0) return null;
-      const scratch = distinct(mounts.filter((mount) => !mount.volume).map((mount) => mount.mount));
+      const scratch = distinct(
+        mounts.filter((mount) => !mount.volume && !mount.source).map((mount) => mount.mount),
+      );
       const kept = distinct(
         [
           ...mounts.map((mount) => mount.volume),
@@ -200,6 +202,7 @@ function decompose(it, mustForce) {
       );
       return html`<p>${holdings(it.claims.filter(isLeaving)) || "Nothing"} will be taken back.</p>
         ${scratch.length > 0 && html`<p>The files in ${scratch.join(", ")} will be lost.</p>`}
+        ${mounts.some((mount) => mount.checkpoints) && html`<p>Finished checkpoints are sent first, or else kept in a volume.</p>`}
         ${erasure(erases)}
         ${kept.length > 0 && html`<p>The data in ${kept.join(", ")} is kept.</p>`}
         ${(mustForce || form.has("force")) && html`<p><b>A host that is using a device may crash, and lose unwritten data.</b></p>`}`;

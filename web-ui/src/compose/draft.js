@@ -88,7 +88,7 @@ export function fromSpec(spec) {
 }
 
 /** Left out, each of these would come to something that was not asked for. */
-const NEEDED = ["count", "mount", "volume", "region"];
+const NEEDED = ["count", "mount", "volume", "source", "region"];
 
 /** @param {unknown} value */
 const counted = (value) => (/^\d{1,9}$/.test(String(value)) ? Number(value) : value);
@@ -169,12 +169,16 @@ export const SUGGESTION = { kind: "gpu", count: 1 };
  * Where the form starts, from what a link has brought along.
  * @param {Record<string, string | undefined>} query
  */
-export function firstDraft({ host, devices, volume, region }) {
+export function firstDraft({ host, devices, volume, region, source, store }) {
   const picked = [...new Set(devices?.split(",").filter(Boolean))].reduce(togglePick, []);
   return fromSpec({
     hosts: host ? [host] : { count: 1 },
     devices: devices || volume || region ? picked : [SUGGESTION],
     memory: region ? [{ region }] : [],
-    storage: volume ? [{ mount: `/mnt/${volume}`, volume }] : [],
+    storage: [
+      volume && { mount: `/mnt/${volume}`, volume },
+      source && { mount: `/mnt/${source}`, source },
+      store && { mount: "/data", drives: 1, stage_in: { from: `${store}/` } },
+    ].filter(Boolean),
   });
 }

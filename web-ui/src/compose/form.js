@@ -9,6 +9,7 @@ import { Check, Choice, Field, Segments } from "../ui/form.js";
 import { Icon } from "../ui/icon.js";
 import { due } from "../ui/text.js";
 import { togglePick } from "./draft.js";
+import { readOnly, storageFields } from "./storage.js";
 
 /** @typedef {import("./draft.js").Draft} Draft */
 /** @typedef {import("./draft.js").Entry} Entry */
@@ -18,11 +19,6 @@ const LOCALITIES = [
   ["", "Closest"],
   ["switch", "One switch"],
   ["chassis", "One chassis"],
-];
-const GDS = [
-  ["prefer", "Prefer"],
-  ["require", "Require"],
-  ["off", "Off"],
 ];
 const INTERLEAVES = [
   ["", "None"],
@@ -39,13 +35,20 @@ const INTERLEAVES = [
  */
 export function Fields({ draft, change, site, hosts, before }) {
   const scope = { tenant: tenant() };
-  /** @type {import("../lib/live.js").Live<[Api.Page<Api.Volume>, Api.Page<Api.Region>]>} */
+  /** @type {import("../lib/live.js").Live<[Api.Page<Api.Volume>, Api.Page<Api.Region>, Api.Page<Api.Source>]>} */
   const { data } = useLive(
-    () => Promise.all([gather("volumes", scope, 1000), gather("regions", scope, 1000)]),
+    () =>
+      Promise.all([
+        gather("volumes", scope, 1000),
+        gather("regions", scope, 1000),
+        gather("sources", scope, 1000),
+      ]),
     scope,
   );
   const volumes = data?.[0].items.filter((it) => it.state === "idle").map((it) => it.name) ?? [];
   const regions = data?.[1].items.filter((it) => !it.reason).map((it) => it.name) ?? [];
+  const sources = data?.[2].items.filter((it) => it.kind !== "s3").map((it) => it.name) ?? [];
+  const stores = data?.[2].items.filter((it) => it.kind === "s3").map((it) => it.name) ?? [];
 
   /**
    * @param {"devices" | "memory" | "storage" | "labels" | "hostLabels"} key
@@ -149,10 +152,11 @@ export function Fields({ draft, change, site, hosts, before }) {
     </fieldset>
     <fieldset>
       <legend>Storage</legend>
-      ${entries("storage", "storage entry", (entry, bind, set) => storageFields(entry, bind, set, volumes))}
+      ${entries("storage", "storage entry", (entry, bind, set) => storageFields(entry, bind, set, { volumes, sources, stores }))}
       <div class="adders">
         ${add("scratch", "storage", { mount, drives: 1 })}
         ${volumes.length > 0 && add("a volume", "storage", { mount, volume: volumes[0] })}
+        ${sources.length > 0 && add("a source", "storage", { mount, source: sources[0] })}
       </div>
     </fieldset>
     <${Time} draft=${draft} change=${change} before=${before} />
@@ -274,15 +278,6 @@ function deviceFields(entry, bind, set, site) {
     <${Choice} label="Locality" options=${LOCALITIES} ...${bind("locality")} />`;
 }
 
-/** @type {(entry: Entry, set: (changes: Entry) => void) => Content} */
-function readOnly(entry, set) {
-  return html`<${Check}
-    checked=${Boolean(entry.read_only)}
-    onChange=${() => set({ read_only: !entry.read_only })}
-    >Read-only<//
-  >`;
-}
-
 /** @type {(entry: Entry, bind: Bind, set: (changes: Entry) => void, regions: string[]) => Content} */
 function memoryFields(entry, bind, set, regions) {
   if ("region" in entry)
@@ -301,18 +296,4 @@ function memoryFields(entry, bind, set, regions) {
       ...${bind("mode", "ram")}
     />
     <${Choice} label="Interleave" options=${INTERLEAVES} ...${bind("interleave")} />`;
-}
-
-/** @type {(entry: Entry, bind: Bind, set: (changes: Entry) => void, volumes: string[]) => Content} */
-function storageFields(entry, bind, set, volumes) {
-  const isVolume = "volume" in entry;
-  return html`<${Field} label="Mount at" ...${bind("mount")} />
-    ${
-      isVolume
-        ? html`<${Choice} label="Volume" options=${volumes} ...${bind("volume")} />`
-        : html`<${Field} label="Drives" type="number" min="1" ...${bind("drives")} />
-            <${Field} label="At least" placeholder="10TB" ...${bind("size")} />`
-    }
-    <${Choice} label="GPUDirect" options=${GDS} ...${bind("gds", "prefer")} />
-    ${isVolume && readOnly(entry, set)}`;
 }

@@ -38,7 +38,12 @@ const quote = (word) =>
 
 /** @type {(flag: string, main: string, entry: Entry) => Flag} */
 function keyed(flag, main, { [main]: first, ...others }) {
-  const parts = [String(first), ...Object.entries(others).map((pair) => pair.join("="))];
+  const pairs = Object.entries(others).flatMap(([key, value]) =>
+    typeof value === "object"
+      ? Object.entries(value).map(([inner, it]) => [`${key}.${inner}`, it])
+      : [[key, value]],
+  );
+  const parts = [String(first), ...pairs.map((pair) => pair.join("="))];
   return parts.some((part) => part.includes(",")) || parts[0].includes("=")
     ? null
     : [flag, parts.join(",")];

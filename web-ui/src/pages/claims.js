@@ -92,7 +92,11 @@ export function Mounts({ composition: { mounts, tenant } }) {
   const columns = [
     { title: "Mount", cell: (it) => code(it.mount) },
     { title: "Host", cell: (it) => link("hosts", it.host) },
-    { title: "Of", cell: (it) => link("volumes", it.volume, tenant) ?? "scratch" },
+    {
+      title: "Of",
+      cell: (it) =>
+        link("volumes", it.volume, tenant) ?? link("sources", it.source, tenant) ?? "scratch",
+    },
     { title: "Drives", cell: (it) => links("devices", it.drives, 3) },
     {
       title: "Format",

@@ -21,6 +21,7 @@ import { Awaited, Empty, Notice, Page, Panel, whenLoaded } from "../ui/page.js";
 import { State } from "../ui/state.js";
 import { Prose, Snippet, ago, deadline, due, isNear, links, tags } from "../ui/text.js";
 import { Claims, Memory, Mounts, Paths, findingsOf } from "./claims.js";
+import { copiesPanel } from "./copies.js";
 import { Activity } from "./activity.js";
 
 /** @param {Api.Composition} it */
@@ -112,6 +113,7 @@ export function Composition({ name }) {
     <${Troubles} composition=${it} />
     ${it.claims.length > 0 && html`<${Panel} title="Claims" aside=${count} isFlush><${Claims} composition=${it} /><//>`}
     ${it.mounts.length > 0 && html`<${Panel} title="Mounts" isFlush><${Mounts} composition=${it} /><//>`}
+    ${copiesPanel(it)}
     ${Boolean(it.memory?.length) && html`<${Panel} title="Memory" isFlush><${Memory} composition=${it} /><//>`}
     ${findingsPanel(findingsOf(it))}
     ${it.paths.length > 0 && html`<${Panel} title="Paths from its GPUs"><${Paths} composition=${it} /><//>`}

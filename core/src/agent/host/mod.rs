@@ -5,10 +5,12 @@
 //! the steps.
 
 mod device;
+mod errands;
 pub mod gate;
 mod mapping;
 mod memory;
 mod mount;
+mod orphans;
 mod procedure;
 mod services;
 mod sight;
@@ -25,6 +27,7 @@ use laneyard_api::agent::{
 use laneyard_api::{Address, Generation, MountPoint, machine};
 use serde::{Deserialize, Serialize};
 
+pub use self::errands::{Effort, Work};
 pub use self::mapping::{Exposure, Mapping, MemoryStep, Range};
 use self::procedure::{Next, Procedure};
 use self::services::Services;
@@ -47,6 +50,9 @@ pub struct Ledger {
     /// So that a restart neither erases a drive twice nor reopens one that it has called released.
     #[serde(default)]
     pub cleaned: BTreeMap<EntryId, Answer<Cleaning>>,
+    /// Sources that it must release though no entry asks it to.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub orphans: Vec<HostEntry>,
 }
 
 #[derive(Clone, Debug)]
@@ -127,6 +133,10 @@ impl Machine {
             let current: BTreeMap<_, _> =
                 desired.entries.iter().map(|it| (&it.id, it.generation)).collect();
             self.ledger.cleaned.retain(|id, done| current.get(id) == Some(&done.generation));
+            let is_released =
+                |it: &&HostEntry| matches!(self.outcome(&it.id), Some(HostOutcome::Released(_)));
+            self.ledger.orphans =
+                orphans::left_by(entries(&self.ledger).filter(|it| !is_released(it)), &desired);
             self.ledger.desired = Some(desired);
             self.unsaved = true;
         }
@@ -180,7 +190,10 @@ impl Machine {
             None => return,
             Some(Next::Do(step)) => {
                 // Whatever it was, it is no longer what the last survey saw.
-                if step != Step::Mount(MountStep::Verify) {
+                if !matches!(
+                    step,
+                    Step::Mount(MountStep::Verify | MountStep::Start(_) | MountStep::Halt)
+                ) {
                     self.surveys.set_ready(id, None, now);
                 }
                 if let Some(outcome) = progress.procedure.meanwhile(want, step) {
@@ -336,8 +349,8 @@ impl Machine {
     /// Entries come up in order and go down in reverse.
     fn is_next(&self, entry: &HostEntry) -> bool {
         let outcome = |id| self.outcome(id);
-        match entry.want {
-            HostWant::Use => {
+        match (entry.want, &entry.item) {
+            (HostWant::Use, _) | (HostWant::Drain, HostItem::Mount(_)) => {
                 entry.needs.iter().all(|id| matches!(outcome(id), Some(HostOutcome::Ready(_))))
             }
             _ => (self.dependants(entry))
@@ -365,6 +378,7 @@ impl Machine {
             if let Some(answer) = answer {
                 report.answers.insert(id.clone(), answer);
                 report.reached.extend(procedure.reached().map(|reached| (id.clone(), reached)));
+                report.transfers.extend(procedure.transfers().map(|it| (id.clone(), it.clone())));
             }
         }
         report
@@ -372,5 +386,5 @@ impl Machine {
 }
 
 fn entries(ledger: &Ledger) -> impl Iterator<Item = &HostEntry> {
-    ledger.desired.iter().flat_map(|desired| &desired.entries)
+    ledger.desired.iter().flat_map(|desired| &desired.entries).chain(&ledger.orphans)
 }

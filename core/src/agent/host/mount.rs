@@ -1,8 +1,9 @@
 //! The steps that bring one file system up and take it down, each chosen from a fresh look.
 //!
 //! ```text
-//! up:    create or assemble the array, format, mount, tune
-//! down:  look for users, unmount, stop the array, tidy
+//! up:     create or assemble the array, or connect; format, mount, tune, copy in
+//! drain:  come up if need be, send the checkpoints, look for users, unmount
+//! down:   look for users, unmount, stop the array or disconnect, tidy
 //! ```
 //!
 //! The drives are the only record of how far it has come, so a crash, a reboot or a lost ledger
@@ -10,11 +11,11 @@
 
 use std::time::Duration;
 
-use laneyard_api::Uuid;
 use laneyard_api::agent::{HostOutcome, HostWant, MountItem};
+use laneyard_api::{Transfers, Uuid};
 
 use super::procedure::Next;
-use super::{Array, Content, MountStep, Point, Sight, Stack, Step, StepResult};
+use super::{Array, Content, MountStep, Point, Sight, Stack, Step, StepResult, errands};
 
 /// udev opens every new disk for a moment, which makes a first attempt fail now and then.
 const ATTEMPTS: u32 = 4;
@@ -22,7 +23,7 @@ const WATCH: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug)]
 pub(super) struct Procedure {
-    is_wanted: bool,
+    want: HostWant,
     patience: Duration,
     /// The instance that the last look found mounted, and the one that has been tuned.
     mounted: Option<u64>,
@@ -30,6 +31,12 @@ pub(super) struct Procedure {
     last_step: Option<MountStep>,
     failures: u32,
     waiting_since: Option<Duration>,
+    /// Whether what it waits for is a copy, which has deadlines of its own.
+    is_copying: bool,
+    transfers: Transfers,
+    /// The last look found it mounted with no checkpoint left to send, and it was then unmounted.
+    is_clear: bool,
+    is_drained: bool,
 }
 
 fn fail(why: String) -> Next {
@@ -43,8 +50,24 @@ fn take(step: MountStep) -> Next {
 impl Procedure {
     pub(super) fn new(want: HostWant, patience: Duration) -> Self {
         let (mounted, tuned, last_step, failures, waiting_since) = Default::default();
-        let is_wanted = want == HostWant::Use;
-        Self { is_wanted, patience, mounted, tuned, last_step, failures, waiting_since }
+        let (is_copying, transfers, is_clear, is_drained) = Default::default();
+        Self {
+            want,
+            patience,
+            mounted,
+            tuned,
+            last_step,
+            failures,
+            waiting_since,
+            is_copying,
+            transfers,
+            is_clear,
+            is_drained,
+        }
+    }
+
+    pub(super) fn transfers(&self) -> Option<&Transfers> {
+        Some(&self.transfers).filter(|it| **it != Transfers::default())
     }
 
     pub(super) fn wait_afresh(&mut self) {
@@ -52,9 +75,19 @@ impl Procedure {
     }
 
     pub(super) fn next(&mut self, item: &MountItem, sight: Sight) -> Next {
+        (self.is_copying, self.is_clear) = (false, false);
         let next = match sight {
-            Sight::Stack(stack) if self.is_wanted => self.bring_up(item, *stack),
-            Sight::Stack(stack) => take_down(item, &stack),
+            Sight::Stack(stack) => {
+                // What a drain has sent last must still be told once it has unmounted.
+                if !self.is_drained {
+                    self.transfers = stack.work.progress.clone();
+                }
+                match self.want {
+                    HostWant::Use => self.bring_up(item, *stack),
+                    HostWant::Drain => self.drain(item, *stack),
+                    HostWant::Clean | HostWant::Release => take_down(item, &stack),
+                }
+            }
             Sight::Unknown(why) => fail(why),
             Sight::Working | Sight::Absent | Sight::Present(_) | Sight::Mapping(_) => Next::Say(
                 HostOutcome::Waiting("a step that the agent began before its restart".to_owned()),
@@ -77,18 +110,24 @@ impl Procedure {
             (Point::Unusable(why), _) => return fail(why),
             (Point::Stale, None) => return take(MountStep::Unmount),
             (Point::Stale, Some(user)) => {
-                return fail(format!("its drives went away while it was mounted, and {user}"));
+                let gone = if item.source.is_some() { "source" } else { "drives" };
+                return fail(format!("its {gone} went away while it was mounted, and {user}"));
             }
             (Point::Free, _) if stack.array == Array::Broken => return take(MountStep::Stop),
             (Point::Free, _) => return build(item, stack.array, stack.content),
         };
-        if item.format.is_some_and(|format| format.uuid != mounted.format.uuid) {
+        if item.format.is_some_and(|format| Some(format.uuid) != mounted.format.map(|it| it.uuid)) {
             return fail(format!("another file system is mounted at {}", item.point));
         }
         self.mounted = Some(mounted.instance);
         let measured = mounted.measured.as_ref().map(|it| it.asked);
         if self.tuned != self.mounted {
             take(MountStep::Tune)
+        } else if let Some(why) = stack.outage {
+            fail(why)
+        } else if let Some(next) = errands::next(item, &stack.work) {
+            self.is_copying = true;
+            next
         } else if item.verify.as_ref().is_some_and(|trial| Some(trial.asked) != measured) {
             take(MountStep::Verify)
         } else {
@@ -96,22 +135,39 @@ impl Procedure {
         }
     }
 
+    /// Only the mounted file system can show that it has no checkpoint left to send.
+    fn drain(&mut self, item: &MountItem, stack: Stack) -> Next {
+        match stack.point {
+            Point::Mounted(_) => {
+                let sending = errands::next_before_leaving(item, &stack.work);
+                (self.is_copying, self.is_clear) = (sending.is_some(), sending.is_none());
+                sending.unwrap_or_else(|| take_down(item, &stack))
+            }
+            _ if self.is_drained => Next::Say(HostOutcome::Drained),
+            _ => self.bring_up(item, stack),
+        }
+    }
+
     /// After a reboot its drives are ready before it is, and the director must not think it so.
     pub(super) fn meanwhile(&self, step: MountStep) -> Option<HostOutcome> {
-        let is_mounted = matches!(step, MountStep::Tune | MountStep::Verify);
-        (!is_mounted && self.failures == 0).then(|| HostOutcome::Waiting(step.awaited().to_owned()))
+        (!step.leaves_it_mounted() && self.failures == 0)
+            .then(|| HostOutcome::Waiting(step.awaited().to_owned()))
     }
 
     pub(super) fn after(&mut self, step: MountStep, result: StepResult) -> Option<HostOutcome> {
         let Err(why) = result else {
             self.tuned = if step == MountStep::Tune { self.mounted } else { self.tuned };
+            // Not a dead mount that was only in the way.
+            self.is_drained |= step == MountStep::Unmount && self.is_clear;
             (self.last_step, self.failures) = (Some(step), 0);
             return None;
         };
         self.failures = self.failures.saturating_add(1);
         Some(match step {
             // The kernel knows of users that no look can find.
-            MountStep::Unmount | MountStep::Stop if !self.is_wanted => {
+            MountStep::Unmount | MountStep::Stop
+                if self.want == HostWant::Release || self.is_clear =>
+            {
                 HostOutcome::Busy(why.to_string())
             }
             _ if self.failures >= ATTEMPTS => HostOutcome::Failed(why.to_string()),
@@ -134,6 +190,7 @@ impl Procedure {
             };
             return (outcome, pause);
         };
+        self.waiting_since.take_if(|_| self.is_copying);
         if now < *self.waiting_since.get_or_insert(now) + self.patience {
             return (HostOutcome::Waiting(what), Some(backoff));
         }
@@ -152,6 +209,8 @@ fn build(item: &MountItem, array: Array, content: Content) -> Next {
     };
     let found = match (content, array) {
         (Content::Unread(what), _) => return Next::Say(HostOutcome::Waiting(what)),
+        (Content::Unconnected, _) => return take(MountStep::Connect),
+        (Content::Remote, _) => return take(MountStep::Mount),
         (Content::Filesystem(found), _) if item.format.is_none_or(|it| it.uuid == found.uuid) => {
             return take(MountStep::Mount);
         }
@@ -169,15 +228,17 @@ fn build(item: &MountItem, array: Array, content: Content) -> Next {
         (Content::Blank, _) => "no file system".to_owned(),
     };
     let expected = item.format.filter(|_| new.is_none()).map(|it| format!(", not {}", it.uuid));
-    fail(format!("its drives hold {found}{}; nothing was formatted", expected.unwrap_or_default()))
+    let holder = if item.source.is_some() { "its namespace holds" } else { "its drives hold" };
+    fail(format!("{holder} {found}{}; nothing was formatted", expected.unwrap_or_default()))
 }
 
 fn take_down(item: &MountItem, stack: &Stack) -> Next {
     match (&stack.point, stack.users.first()) {
-        (Point::Mounted(_) | Point::Stale, Some(user)) => {
+        (Point::Mounted(_) | Point::Stale, Some(user)) if !item.is_forced => {
             Next::Say(HostOutcome::Busy(format!("{} is in use: {user}", item.point)))
         }
-        (Point::Mounted(_) | Point::Stale, None) => take(MountStep::Unmount),
+        (Point::Mounted(_) | Point::Stale, _) => take(MountStep::Unmount),
+        _ if stack.is_connected => take(MountStep::Disconnect),
         _ if stack.array != Array::None => take(MountStep::Stop),
         _ if stack.has_leftovers => take(MountStep::Tidy),
         _ => Next::Say(HostOutcome::Released(None)),

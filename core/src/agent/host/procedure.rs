@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use laneyard_api::Transfers;
 use laneyard_api::agent::{Cleaning, HostEntry, HostItem, HostOutcome, HostWant};
 use laneyard_api::rest::Milestone;
 
@@ -17,7 +18,7 @@ pub(super) enum Next {
 #[derive(Clone, Debug)]
 pub(super) enum Procedure {
     Device(Box<device::Procedure>),
-    Mount(mount::Procedure),
+    Mount(Box<mount::Procedure>),
     Memory(memory::Procedure),
 }
 
@@ -25,7 +26,7 @@ impl Procedure {
     pub(super) fn new(entry: &HostEntry, patience: Duration, cleaning: Option<Cleaning>) -> Self {
         match entry.item {
             HostItem::Device(_) => Self::Device(device::Procedure::new(patience, cleaning).into()),
-            HostItem::Mount(_) => Self::Mount(mount::Procedure::new(entry.want, patience)),
+            HostItem::Mount(_) => Self::Mount(mount::Procedure::new(entry.want, patience).into()),
             HostItem::Memory(_) => {
                 Self::Memory(memory::Procedure::new(entry.want, patience, cleaning))
             }
@@ -48,6 +49,11 @@ impl Procedure {
 
     pub(super) fn reached(&self) -> Option<Milestone> {
         self.device()?.reached()
+    }
+
+    pub(super) fn transfers(&self) -> Option<&Transfers> {
+        let Self::Mount(procedure) = self else { return None };
+        procedure.transfers()
     }
 
     /// Time without a director is not the entry's delay.

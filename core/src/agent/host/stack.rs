@@ -2,7 +2,9 @@
 //! simulated kernel both speak these terms.
 
 use laneyard_api::Uuid;
-use laneyard_api::agent::{Format, Mounted};
+use laneyard_api::agent::{ErrandKind, Format, Mounted};
+
+use super::Work;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Stack {
@@ -14,6 +16,11 @@ pub struct Stack {
     pub users: Vec<String>,
     /// Whether folders or settings that were made for it are still there.
     pub has_leftovers: bool,
+    /// Whether the host holds a connection for it apart from the mount, as NVMe-oF does.
+    pub is_connected: bool,
+    /// Why a source that is mounted cannot be used just now.
+    pub outage: Option<String>,
+    pub work: Work,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,6 +42,10 @@ pub enum Content {
     /// Every drive is a member of this array, which is not running.
     Members(Uuid),
     Filesystem(Format),
+    /// A source that must be connected before it can be read.
+    Unconnected,
+    /// A network file system, of which nothing is known until it is mounted.
+    Remote,
     /// Worded to follow "its drives hold".
     Other(String),
 }
@@ -55,6 +66,7 @@ pub enum MountStep {
     /// Write a new array's superblocks, and start it.
     Create,
     Assemble,
+    Connect,
     /// Make the file system.
     Format,
     Mount,
@@ -62,8 +74,13 @@ pub enum MountStep {
     Tune,
     /// Measure it. The next look has the result.
     Verify,
-    /// Never lazily, and never by force.
+    /// Start a copy, and return at once.
+    Start(ErrandKind),
+    /// End the copies that its entry no longer asks for.
+    Halt,
+    /// End its copies first. Never lazily, except for a source that an administrator has forced.
     Unmount,
+    Disconnect,
     /// Stop its array, whoever started it.
     Stop,
     /// Remove what was made for it on the host.
@@ -71,11 +88,19 @@ pub enum MountStep {
 }
 
 impl MountStep {
+    pub(super) fn leaves_it_mounted(self) -> bool {
+        matches!(self, Self::Tune | Self::Verify | Self::Start(_) | Self::Halt)
+    }
+
     /// Worded to follow "waiting for".
     pub fn awaited(self) -> &'static str {
         match self {
             Self::Create => "its array to be made",
             Self::Assemble => "its array to start",
+            Self::Connect => "its source to be connected",
+            Self::Start(_) => "its copying to begin",
+            Self::Halt => "its copying to stop",
+            Self::Disconnect => "its source to be disconnected",
             Self::Format => "its file system to be made",
             Self::Mount => "its file system to be mounted",
             Self::Tune => "its owner and settings to be applied",

@@ -16,7 +16,7 @@ mod up;
 
 use laneyard_api::agent::{AgentId, FabricOutcome};
 use laneyard_api::rest::Phase;
-use laneyard_api::{DeviceId, FabricName};
+use laneyard_api::{DeviceId, FabricName, Kind};
 
 use super::cleaning;
 use crate::model::records::{Allocation, Claim, FabricPort, HostOrder};
@@ -33,6 +33,12 @@ pub(super) fn advance(tx: &mut Transaction, port: &FabricPort) {
             Some(claim) if claim.phase == Phase::Unbinding => end(tx, claim),
             Some(claim) if claim.phase == Phase::Cleaning => {}
             Some(claim) if allocation.goal.host() == Some(&claim.host) => up::attach(tx, claim),
+            Some(claim)
+                if claim.phase != Phase::Draining
+                    && tx.is_held_for_sending(&tx.devices[&device]) =>
+            {
+                up::attach(tx, claim);
+            }
             Some(claim) => down::drain(tx, claim),
         }
     }
@@ -58,12 +64,16 @@ fn begin(tx: &mut Transaction, allocation: Allocation, port: &FabricPort) {
         return;
     };
     let finds_slot = tx.must_find_slots(&host, &fabric);
+    let asks_for_nics =
+        |key| tx.compositions[key].shape.spec.devices.iter().any(|it| it.kind == Kind::Nic);
     let mut claim = Claim {
         allocation: allocation.id,
         slot: planner::slot_for(tx, &host, &tx.devices[&device]),
         is_parked: true,
         finds_slot,
         is_forced: false,
+        is_for_sources: device.kind == Kind::Nic
+            && !allocation.composition().is_none_or(asks_for_nics),
         host,
         fabric,
         port,

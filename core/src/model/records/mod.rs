@@ -3,6 +3,7 @@
 
 mod access;
 mod memory;
+mod sources;
 mod storage;
 mod time;
 
@@ -22,7 +23,9 @@ use serde::{Deserialize, Serialize};
 
 pub use self::access::{Agent, Invitation, SignIn, Tenant, Token};
 pub use self::memory::{Bank, Holder, Piece, Region, RegionKey, Seat, Stripe, Terms, Waste};
-pub use self::storage::{Aim, Array, Backing, Mount, Volume, VolumeKey};
+pub use self::sources::{Source, SourceKey};
+pub(crate) use self::storage::NO_DRIVES;
+pub use self::storage::{Aim, Array, Backing, Copies, Mount, Volume, VolumeKey};
 pub use self::time::{Holding, Lease, Meter, Ticket, Usage};
 
 macro_rules! record {
@@ -58,6 +61,7 @@ record!(
     Piece,
     Bank,
     Region,
+    Source,
     Usage
 );
 
@@ -391,6 +395,9 @@ pub struct Claim {
     /// An administrator has let it go without the host's word.
     #[serde(default)]
     pub is_forced: bool,
+    /// A NIC that the planner added, and no user asked for.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_for_sources: bool,
 }
 
 /// What the host agent has been told about a claim.

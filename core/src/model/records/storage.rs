@@ -3,15 +3,15 @@
 use std::fmt;
 
 use jiff::Timestamp;
-use laneyard_api::agent::{Cufile, Format, Trial};
+use laneyard_api::agent::{Cufile, Format, Rank, Trial};
 use laneyard_api::rest::{Phase, Verified};
 use laneyard_api::{
-    DeviceId, Generation, HostName, MountPoint, Raid, StorageRequest, TenantName, Uuid, VolumeName,
-    VolumeSpec,
+    DeviceId, Fetching, Generation, HostName, MountPoint, Raid, StorageRequest, TenantName, Uuid,
+    VolumeName, VolumeSpec,
 };
 use serde::{Deserialize, Serialize};
 
-use super::CompositionKey;
+use super::{CompositionKey, SourceKey};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct VolumeKey {
@@ -51,6 +51,10 @@ pub struct Array {
     pub lost: Option<DeviceId>,
 }
 
+/// What a source's mount is on.
+pub(crate) static NO_DRIVES: Array =
+    Array { drives: Vec::new(), format: None, is_made: true, lost: None };
+
 impl Array {
     pub(crate) fn is_mirror(&self) -> bool {
         matches!(self.format.and_then(|it| it.raid), Some(Raid::Raid1 | Raid::Raid10))
@@ -83,6 +87,8 @@ pub struct Mount {
     pub trial: Option<Trial>,
     /// By the GPU that it was read with, if any.
     pub verified: Vec<(Option<DeviceId>, Verified)>,
+    #[serde(default, skip_serializing_if = "Copies::is_empty")]
+    pub copies: Copies,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -90,6 +96,7 @@ pub struct Mount {
 pub enum Backing {
     Scratch(Array),
     Volume(VolumeKey),
+    Source(SourceKey),
 }
 
 /// What the owner of a mount or a bank wants of it, as a `Goal` is of an allocation.
@@ -103,11 +110,37 @@ pub enum Aim {
 }
 
 impl Mount {
+    /// Those that it mounts, or copies from or to.
+    pub(crate) fn sources(&self) -> impl Iterator<Item = SourceKey> {
+        self.request.sources().map(|name| self.owner.source(name))
+    }
+
     pub(crate) fn is_leaving(&self) -> bool {
         matches!(self.aim, Aim::Retire | Aim::Release)
     }
 
     pub(crate) fn is_well(&self) -> bool {
         self.phase == Phase::Ready && self.fault.is_none() && self.detour.is_none()
+    }
+}
+
+/// How a mount's stage-in and checkpoints stand.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Copies {
+    pub rank: Option<Rank>,
+    /// Each is set once it is done. `restored` also says that the store takes checkpoints.
+    pub staged: Option<Fetching>,
+    pub restored: Option<Fetching>,
+    pub newest_sent: Option<String>,
+    /// While this is set, its drives stay on their host.
+    pub may_have_unsent: bool,
+    /// When a release stops waiting for that.
+    pub sends_until: Option<Timestamp>,
+}
+
+impl Copies {
+    fn is_empty(&self) -> bool {
+        *self == Self::default()
     }
 }

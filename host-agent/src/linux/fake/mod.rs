@@ -27,8 +27,7 @@ impl FakeKernel {
             fs::create_dir_all(root.join(folder))?;
         }
         for (name, script) in TOOLS {
-            write(root.join("tools").join(name), script)?;
-            fs::set_permissions(root.join("tools").join(name), fs::Permissions::from_mode(0o755))?;
+            write_program(root.join("tools").join(name), script)?;
         }
         let kernel = Self { root };
         for &slot in slots {
@@ -39,6 +38,15 @@ impl FakeKernel {
             kernel.list(port)?;
         }
         Ok(kernel)
+    }
+
+    /// Lets it make ext4 on one drive, and mount that and the sources of these `clients`.
+    pub fn add_storage_tools(&self, clients: &[&str]) -> Result<()> {
+        let tools = ["blkid", "mdadm", "mkfs.ext4", "mount", "umount", "stat", "systemctl"];
+        for name in tools.iter().chain(clients) {
+            write_program(self.root.join("tools").join(name), include_str!("storage"))?;
+        }
+        write(self.root.join("proc/self/mountinfo"), "1 0 8:1 / / rw - ext4 /dev/sda1 rw\n")
     }
 
     /// Makes a port give another number, as careless firmware does.
@@ -159,4 +167,9 @@ impl FakeKernel {
 pub fn write(path: PathBuf, content: impl AsRef<[u8]>) -> Result<()> {
     fs::create_dir_all(path.parent().unwrap_or(&path))?;
     fs::write(path, content)
+}
+
+fn write_program(path: PathBuf, script: &str) -> Result<()> {
+    write(path.clone(), script)?;
+    fs::set_permissions(path, fs::Permissions::from_mode(0o755))
 }

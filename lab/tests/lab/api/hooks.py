@@ -10,6 +10,7 @@ NAMES = {
     "compositions": "comp",
     "volumes": "vol",
     "regions": "reg",
+    "sources": "nas",
     "devices": "nvme-16",
     "hosts": "node-5",
     "fabrics": "pcie",
@@ -27,6 +28,7 @@ BODIES = {
     "put_tenant": {},
     "put_volume": {"drives": 1},
     "put_region": {"size": "8GiB"},
+    "put_source": {"kind": "nfs", "address": "nas.example.org:/corpus"},
 }
 turns = defaultdict(itertools.count)
 
@@ -56,6 +58,8 @@ def before_call(_context, case, _kwargs):
             (case.headers or {}).pop(header, None)
         if operation in BODIES:
             case.body, case.media_type = BODIES[operation], "application/json"
+        if operation == "size":
+            case.query = {"drives": 8}
         if operation == "judge_capture":
             case.body, case.media_type = Path("capture").read_bytes(), "application/octet-stream"
 

@@ -1,6 +1,7 @@
 //! Two real kernels as hosts, QEMU as the fabric, and only the CLI to drive them.
 
 mod memory;
+mod sources;
 mod storage;
 
 use std::time::Instant;
