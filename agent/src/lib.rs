@@ -24,6 +24,8 @@ pub use self::link::{Link, Status};
 pub use self::state::{StateDir, write_private};
 
 const LEDGER: &str = "ledger.json";
+/// How long a report waits for work that is under way.
+const LULL: Duration = Duration::from_millis(10);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -82,6 +84,7 @@ pub struct Agent {
     pub link: Link,
     state: Arc<StateDir>,
     started: Instant,
+    report_due: Option<Instant>,
     _renewer: JoinSet<()>,
 }
 
@@ -111,7 +114,10 @@ impl Agent {
         renewer.spawn(
             enrol::keep_renewed(state.clone(), settings.clone(), identity, tls).in_current_span(),
         );
-        Ok((Self { link, state, started: Instant::now(), _renewer: renewer }, ledger))
+        Ok((
+            Self { link, state, started: Instant::now(), report_due: None, _renewer: renewer },
+            ledger,
+        ))
     }
 
     /// Returns once the ledger would survive a power cut.
@@ -119,14 +125,25 @@ impl Agent {
         self.state.write(LEDGER, ledger).await
     }
 
+    /// Tells the director how things stand. Most steps are over at once, so while any is under way
+    /// the report waits a moment, and one message does for them all.
+    pub fn report(&mut self, is_busy: bool, status: impl FnOnce() -> Status) {
+        let now = Instant::now();
+        let due = self.report_due.unwrap_or(now + LULL);
+        self.report_due = Some(due).filter(|due| is_busy && now < *due);
+        if self.report_due.is_none() {
+            self.link.publish(status());
+        }
+    }
+
     /// The time that the state machines go by.
     pub fn now(&self) -> Duration {
         self.started.elapsed()
     }
 
-    /// Resolves at that time, or never.
+    /// Resolves at that time, or when a report is due, or never.
     pub fn alarm(&self, at: Option<Duration>) -> impl Future<Output = ()> + use<> {
-        let at = at.map(|at| self.started + at);
+        let at = at.map(|at| self.started + at).into_iter().chain(self.report_due).min();
         async move {
             match at {
                 Some(at) => tokio::time::sleep_until(at).await,

@@ -27,6 +27,8 @@ const HASTY_SILENCE: Duration = Duration::from_secs(12);
 const HASTY_DIAL: Duration = Duration::from_secs(5);
 /// While a standby answers, a leader is not far off, so the pause stays under a second.
 const FAILURES_BESIDE_A_STANDBY: u32 = 3;
+/// The usual buffer is 128 KiB, and is zeroed for each read.
+const READ_BYTES: usize = 4096;
 
 type Socket = tokio_tungstenite::WebSocketStream<tokio_rustls::client::TlsStream<TcpStream>>;
 type Failure = Box<dyn std::error::Error + Send + Sync>;
@@ -37,15 +39,27 @@ pub struct Status {
     /// Of the desired state in its ledger.
     pub last: Option<Stamp>,
     /// Its inventory or its host's facts.
-    pub description: Option<AgentMessage>,
+    pub description: Option<Arc<AgentMessage>>,
     pub survey: Option<AgentMessage>,
     pub report: Option<AgentMessage>,
     pub vitals: Option<AgentMessage>,
 }
 
+impl Status {
+    /// In the order that they are sent.
+    fn parts(&self) -> [Option<&AgentMessage>; 4] {
+        [
+            self.description.as_deref(),
+            self.survey.as_ref(),
+            self.report.as_ref(),
+            self.vitals.as_ref(),
+        ]
+    }
+}
+
 pub struct Link {
     orders: watch::Receiver<Option<DirectorMessage>>,
-    status: watch::Sender<Status>,
+    status: watch::Sender<Arc<Status>>,
     _task: JoinSet<()>,
 }
 
@@ -57,7 +71,7 @@ impl Link {
         boot_id: Option<String>,
     ) -> Self {
         let ((orders_in, orders), (status, status_out)) =
-            (watch::channel(None), watch::channel(Status::default()));
+            (watch::channel(None), watch::channel(Arc::default()));
         let hello = Hello {
             protocol: PROTOCOL_VERSION,
             version: env!("CARGO_PKG_VERSION").to_owned(),
@@ -77,8 +91,8 @@ impl Link {
         Self { orders, status, _task: task }
     }
 
-    pub fn publish(&self, status: Status) {
-        self.status.send_replace(status);
+    pub(crate) fn publish(&self, status: Status) {
+        self.status.send_replace(Arc::new(status));
     }
 
     /// The next desired state, or `None` when the session that gave the last one has ended.
@@ -99,7 +113,7 @@ struct Dialler {
     tls: watch::Receiver<Arc<rustls::ClientConfig>>,
     hello: Hello,
     orders: watch::Sender<Option<DirectorMessage>>,
-    status: watch::Receiver<Status>,
+    status: watch::Receiver<Arc<Status>>,
 }
 
 impl Dialler {
@@ -144,7 +158,9 @@ impl Dialler {
         stream.set_nodelay(true)?;
         let stream = tls.connect(DIRECTOR_TLS_NAME.try_into()?, stream).await?;
         let url = format!("wss://{DIRECTOR_TLS_NAME}/agent/{}/{}/session", id.kind(), id.name());
-        let config = WebSocketConfig::default().max_message_size(Some(AGENT_MESSAGE_BYTES));
+        let config = WebSocketConfig::default()
+            .max_message_size(Some(AGENT_MESSAGE_BYTES))
+            .read_buffer_size(READ_BYTES);
         match tokio_tungstenite::client_async_with_config(url, stream, Some(config)).await {
             Ok((socket, _)) => Ok(socket),
             Err(tungstenite::Error::Http(reply)) if reply.status() == 401 => {
@@ -165,26 +181,23 @@ impl Dialler {
         backoff: &mut Backoff,
     ) -> Result<std::convert::Infallible, Failure> {
         let hello = Hello { last: self.status.borrow().last, ..self.hello.clone() };
-        send(&mut socket, &AgentMessage::Hello(hello)).await?;
+        feed(&mut socket, &AgentMessage::Hello(hello)).await?;
         self.status.mark_changed();
         let (mut sent, mut heard, mut beat) =
-            (Status::default(), Instant::now(), interval(HEARTBEAT));
+            (Arc::<Status>::default(), Instant::now(), interval(HEARTBEAT));
         loop {
             tokio::select! {
                 changed = self.status.changed() => {
                     changed?;
                     let status = self.status.borrow_and_update().clone();
-                    let parts = [
-                        (&status.description, &sent.description),
-                        (&status.survey, &sent.survey),
-                        (&status.report, &sent.report),
-                        (&status.vitals, &sent.vitals),
-                    ];
-                    for (new, old) in parts {
-                        if let Some(message) = new.as_ref().filter(|_| new != old) {
-                            send(&mut socket, message).await?;
+                    for (new, old) in status.parts().into_iter().zip(sent.parts()) {
+                        // An inventory is large, and is mostly the very one that was sent.
+                        let is_sent = |new| old.is_some_and(|old| std::ptr::eq(new, old) || new == old);
+                        if let Some(message) = new.filter(|new| !is_sent(*new)) {
+                            feed(&mut socket, message).await?;
                         }
                     }
+                    timeout(SILENCE, socket.flush()).await??;
                     sent = status;
                 }
                 message = socket.next() => {
@@ -229,6 +242,7 @@ impl Dialler {
     }
 }
 
-async fn send(socket: &mut Socket, message: &AgentMessage) -> Result<(), Failure> {
-    Ok(timeout(SILENCE, socket.send(Message::text(serde_json::to_string(message)?))).await??)
+/// It goes with the next flush.
+async fn feed(socket: &mut Socket, message: &AgentMessage) -> Result<(), Failure> {
+    Ok(timeout(SILENCE, socket.feed(Message::text(serde_json::to_string(message)?))).await??)
 }

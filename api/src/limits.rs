@@ -77,3 +77,7 @@ pub const QUEUED_PER_TENANT: usize = 256;
 pub const QUEUE_TIME: Duration = Duration::from_secs(30 * 24 * 3600);
 /// How far back usage is kept.
 pub const USAGE_DAYS: usize = 800;
+
+/// A job trace, for a replay.
+pub const TRACE_BYTES: usize = 256 << 20;
+pub const TRACE_JOBS: usize = 2_000_000;

@@ -213,6 +213,7 @@ pub(crate) fn dry_run(composition: Composition) -> String {
     };
     sections([
         plan,
+        composition.reasons.join("\n"),
         memory::of_composition(&composition),
         mounts,
         paths::predictions(&composition, false),

@@ -19,6 +19,7 @@ mod probe;
 mod progress;
 mod regions;
 mod rehearse;
+mod replay;
 mod services;
 mod site;
 mod slurm;
@@ -38,6 +39,9 @@ use laneyard_client::Client;
 
 use self::args::{Args, Changing, ClientCommand, Command, Demo, Devices, Fabrics, Format, Hosts};
 use self::output::Output;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// What every client command has to work with.
 struct Context {
@@ -74,6 +78,7 @@ async fn run(Args { command, connection, .. }: Args, out: Output) -> Result<()> 
             std::process::exit(laneyard_transfer::serve().await.is_err().into())
         }
         Command::Size(flags) => sources::size(flags, out),
+        Command::Replay(flags) => replay::replay(flags, out),
         Command::Demo(demo) => services::demo(demo, out).await,
         Command::Director(director) => director::director(director, out).await,
         Command::FabricAgent { action: None, file } => services::fabric_agent(file).await,

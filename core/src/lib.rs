@@ -13,6 +13,6 @@ mod planner;
 pub mod view;
 
 pub use checker::{check, check_bookkeeping, check_lending};
-pub use director::{Action, Batch, Effect, Input, Precondition, Target, desired, step};
+pub use director::{Action, Batch, Effect, Input, Precondition, Sketch, Target, desired, step};
 pub use model::{Change, Model, SessionId, Step, records};
 pub use paths::cufile_json;

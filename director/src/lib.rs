@@ -26,7 +26,7 @@ use laneyard_api::{Fingerprint, Problem, TenantName};
 use laneyard_client::tls::Trust;
 use laneyard_core::records::Token;
 use laneyard_core::{Action, Input, view};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
@@ -36,6 +36,8 @@ pub use self::offline::{move_to_postgres, restore};
 pub use self::seat::Seat;
 use self::store::StoreError;
 
+/// After a restart, every agent calls at once.
+const BACKLOG: u32 = 4096;
 /// For a webhook's receiver or an OpenID provider to answer in.
 const OUTSIDE_PATIENCE: Duration = Duration::from_secs(15);
 
@@ -156,7 +158,12 @@ impl Director {
 
 /// Binds first, so that an address in use is found before anything has been created.
 pub async fn listen(address: SocketAddr) -> Result<(TcpListener, SocketAddr), Error> {
-    let bound = TcpListener::bind(address).await.and_then(|it| Ok((it.local_addr()?, it)));
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() };
+    let bound = socket.and_then(|socket| {
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        Ok((socket.local_addr()?, socket.listen(BACKLOG)?))
+    });
     let (actual, listener) = bound.map_err(|e| Error::Listen { address, cause: e.to_string() })?;
     Ok((listener, actual))
 }

@@ -189,7 +189,8 @@ impl Seat {
             tasks.spawn(chores::stay_listed(self.clone()));
             self.database.upgrade(&self.folder.path).await?;
         }
-        let (writer, handle) = Writer::start(Store::new(&self.database, epoch), doubt).await?;
+        let store = Store::new(&self.database, epoch, self.config.max_events());
+        let (writer, handle) = Writer::start(store, doubt).await?;
         tasks.spawn(writer.run());
         tasks.spawn(chores::trim_history(self.clone(), handle.clone()));
         for hook in &self.config.webhooks {

@@ -3,8 +3,9 @@
 use std::io;
 use std::time::Duration;
 
-use axum::{Extension, Router};
+use axum::Router;
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use laneyard_api::Fingerprint;
@@ -20,6 +21,10 @@ use crate::Error;
 use crate::authority::ServerConfigs;
 
 const CONNECTIONS: usize = 16_384;
+/// Past so many, a connection ends with its first reply, so that there is always room for an agent.
+const KEPT_CONNECTIONS: usize = 14_336;
+/// A peer that takes nothing of what it is sent for so long is dropped.
+const STALL: Duration = Duration::from_secs(30);
 /// For a handshake, and for a request's headers.
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -48,7 +53,10 @@ pub(crate) async fn accept(
         tokio::select! {
             Some(_) = connections.join_next() => {}
             accepted = listener.accept(), if connections.len() < CONNECTIONS => match accepted {
-                Ok((stream, _)) => drop(connections.spawn(open(stream, tls.clone(), router.clone()))),
+                Ok((stream, _)) => {
+                    let may_stay = connections.len() < KEPT_CONNECTIONS;
+                    connections.spawn(open(stream, tls.clone(), router.clone(), may_stay));
+                }
                 Err(error) => {
                     // Usually for want of file descriptors, which trying again at once won't cure.
                     tracing::warn!("cannot accept a connection: {error}");
@@ -59,13 +67,19 @@ pub(crate) async fn accept(
     }
 }
 
-async fn open(stream: TcpStream, tls: Option<ServerConfigs>, router: Router) -> io::Result<()> {
+async fn open(
+    stream: TcpStream,
+    tls: Option<ServerConfigs>,
+    router: Router,
+    may_stay: bool,
+) -> io::Result<()> {
     stream.set_nodelay(true)?;
-    let Some(tls) = tls else { return converse(stream, None, router).await };
+    socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(STALL))?;
+    let Some(tls) = tls else { return converse(stream, None, router, may_stay).await };
     let stream = timeout(PATIENCE, handshake(stream, tls)).await??;
     let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
     let peer = certificate.and_then(|it| Peer::of(it));
-    converse(stream, peer, router).await
+    converse(stream, peer, router, may_stay).await
 }
 
 async fn handshake(mut stream: TcpStream, tls: ServerConfigs) -> io::Result<TlsStream<TcpStream>> {
@@ -89,11 +103,16 @@ async fn converse(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     peer: Option<Peer>,
     router: Router,
+    may_stay: bool,
 ) -> io::Result<()> {
-    // Wrapped from outside, so that the routes are not built anew for each connection.
-    let service = Router::new().fallback_service(router).layer(Extension(peer));
+    let router = TowerToHyperService::new(router);
+    let service = service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
+        request.extensions_mut().insert(peer);
+        router.call(request)
+    });
     (http1::Builder::new().timer(TokioTimer::new()).header_read_timeout(PATIENCE))
-        .serve_connection(TokioIo::new(stream), TowerToHyperService::new(service))
+        .keep_alive(may_stay || peer.is_some())
+        .serve_connection(TokioIo::new(stream), service)
         .with_upgrades()
         .await
         .map_err(io::Error::other)

@@ -81,7 +81,7 @@ pub async fn run(settings: &Settings, driver: Arc<impl Driver>) -> Result<Infall
     let stamp = |ledger: &Ledger| ledger.desired.as_ref().map(|desired| desired.stamp);
     let mut last = ledger.as_ref().and_then(stamp);
     let (mut machine, mut tasks) = (Machine::new(ledger), JoinSet::new());
-    let mut trouble = None;
+    let (mut trouble, mut inventory) = (None, None::<Arc<AgentMessage>>);
     loop {
         for action in machine.actions(agent.now()) {
             let driver = Arc::clone(&driver);
@@ -122,12 +122,13 @@ pub async fn run(settings: &Settings, driver: Arc<impl Driver>) -> Result<Infall
                 }
             }
         }
-        agent.link.publish(Status {
-            survey: None,
-            vitals: None,
-            last,
-            description: machine.inventory().cloned().map(AgentMessage::Inventory),
-            report: machine.report().map(AgentMessage::FabricReport),
+        agent.report(!tasks.is_empty(), || {
+            let is_known = |new| matches!(inventory.as_deref(), Some(AgentMessage::Inventory(old)) if old == new);
+            if !machine.inventory().is_some_and(is_known) {
+                inventory = machine.inventory().cloned().map(AgentMessage::Inventory).map(Arc::new);
+            }
+            let report = machine.report().map(AgentMessage::FabricReport);
+            Status { last, description: inventory.clone(), survey: None, report, vitals: None }
         });
 
         let alarm = agent.alarm(machine.next_wake());

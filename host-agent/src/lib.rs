@@ -87,7 +87,8 @@ pub async fn run<B: Backend>(
     // The gate holds whatever is not confirmed, so a lost ledger is simply filled again.
     let ledger = ledger.unwrap_or_default();
     let stamp = |ledger: &Ledger| ledger.desired.as_ref().map(|desired| desired.stamp);
-    let (mut last, mut facts) = (stamp(&ledger), AgentMessage::HostFacts(backend.facts()));
+    let (mut last, mut facts) =
+        (stamp(&ledger), Arc::new(AgentMessage::HostFacts(backend.facts())));
     let entries_of =
         |ledger: &Ledger| ledger.desired.clone().map(|it| it.entries).unwrap_or_default();
     let (mut entries, mut vitals, mut reading) = (entries_of(&ledger), None, JoinSet::new());
@@ -106,13 +107,11 @@ pub async fn run<B: Backend>(
                 action => drop(tasks.spawn(carry_out(Arc::clone(&backend), action))),
             }
         }
-        let report = Some(AgentMessage::HostReport(machine.report()));
-        let survey = machine.survey().cloned().map(AgentMessage::HostSurvey);
-        agent.link.publish(Status {
+        agent.report(!tasks.is_empty(), || Status {
             last,
             description: Some(facts.clone()),
-            survey,
-            report,
+            survey: machine.survey().cloned().map(AgentMessage::HostSurvey),
+            report: Some(AgentMessage::HostReport(machine.report())),
             vitals: vitals.clone(),
         });
 
@@ -130,7 +129,7 @@ pub async fn run<B: Backend>(
                 for input in std::iter::successors(Some(first), |_| tasks.try_join_next()) {
                     let Some(input) = input? else { continue };
                     if matches!(input, Input::Surveyed(_)) {
-                        facts = AgentMessage::HostFacts(backend.facts());
+                        facts = Arc::new(AgentMessage::HostFacts(backend.facts()));
                     }
                     machine.handle(input, agent.now());
                 }

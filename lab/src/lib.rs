@@ -1,7 +1,8 @@
-//! Runs the real `laneyard` binary in a scratch folder, for tests. Not shipped.
+//! Runs the real `laneyard` binary in a scratch folder, for tests and benchmarks. Not shipped.
 //!
 //! Anything that goes wrong panics, and a site that is dropped in a panic prints its logs.
 
+pub mod guest;
 mod postgres;
 mod seaweed;
 mod shell;

@@ -6,10 +6,11 @@
 mod demo;
 pub mod hardware;
 mod rack;
+pub mod replay;
 pub mod seeded;
 pub mod site;
 
 #[cfg(feature = "demo")]
-pub use demo::{Demo, Error, FAULTS, Options};
+pub use demo::{Demo, Error, FAULTS, Fleet, Options};
 pub use rack::Rack;
 pub use site::Site;

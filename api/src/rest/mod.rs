@@ -315,6 +315,9 @@ pub struct Composition {
     pub mounts: Vec<Mount>,
     /// From each GPU to its host's mounts, NICs and other GPUs. At most 4,096, mounts first.
     pub paths: Vec<Path>,
+    /// Only in a dry run: why these hosts and devices were chosen, in sentences.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub reasons: Vec<String>,
 }
 
 impl Composition {

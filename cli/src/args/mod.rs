@@ -7,6 +7,7 @@ mod compose;
 mod doctor;
 mod inventory;
 mod memory;
+mod replay;
 mod site;
 mod slurm;
 mod sources;
@@ -24,6 +25,7 @@ use self::compose::{keyed, pair};
 pub(crate) use self::doctor::Doctor;
 pub(crate) use self::inventory::{DeviceFilter, Devices, Enrol, Fabrics, Hosts, Maintenance};
 pub(crate) use self::memory::Regions;
+pub(crate) use self::replay::{Policy, Replay, WhenFull};
 pub(crate) use self::site::{Director, Offline, Usage};
 pub(crate) use self::slurm::{Slurm, SlurmAction, SlurmPart};
 pub(crate) use self::sources::{NewSource, Size, Sources};
@@ -94,6 +96,8 @@ pub(crate) enum Command {
     Transfer,
     /// Estimate how many GPUs a storage layout can feed, or what a target rate needs
     Size(Size),
+    /// Run a job trace on a rack as a pool, and on the same GPUs fixed in servers
+    Replay(Replay),
     /// Check a token and save it for later commands
     Login {
         /// The director, as https://HOST:PORT

@@ -44,7 +44,7 @@ fn start_demo(site: &Site, flags: &str) -> (Process, http::Http) {
 }
 
 #[test]
-#[ignore = "a benchmark; see docs/testing.md"]
+#[ignore = "a benchmark; see docs/performance.md"]
 fn failover_benchmark() {
     let mut outages = postgres::time_failovers(11);
     outages.sort();

@@ -120,3 +120,23 @@ fn history_is_exported_whole() {
     assert_eq!(exported, listed);
     assert_eq!(site.ok("history --composition a --export csv").lines().count(), listed.len() + 1);
 }
+
+#[tokio::test]
+async fn past_its_limit_of_event_streams_the_director_says_when_to_retry_and_serves_all_else() {
+    use nix::sys::resource::{Resource, getrlimit, setrlimit};
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
+    setrlimit(Resource::RLIMIT_NOFILE, most, most).unwrap();
+    let site = site();
+    let (_demo, http) = crate::start_demo(&site, "--instant");
+    let mut streams = Vec::new();
+    while streams.len() < 1024 {
+        streams.push(http.request("GET events").send().await.unwrap().error_for_status().unwrap());
+    }
+    let refused = http.request("GET events").send().await.unwrap();
+    assert_eq!((refused.status().as_u16(), &refused.headers()["retry-after"]), (429, &1.into()));
+    assert_eq!(http.call("DELETE compositions/none", "").await.status, 204);
+
+    // A reader that goes gives up its turn.
+    streams.pop();
+    while http.request("GET events").send().await.unwrap().status() == 429 {}
+}

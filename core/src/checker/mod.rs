@@ -16,10 +16,14 @@ use crate::model::records::{
 
 /// Everything that is wrong with a model. This reads all of it.
 pub fn check(model: &Model) -> Vec<String> {
-    [check_lending(model), check_bookkeeping(model)].concat()
+    let mut wrong = [check_lending(model), check_bookkeeping(model)].concat();
+    if Model::load(model.generation, model.sequence, model.records()).by != model.by {
+        wrong.push("the indexes disagree with the records".to_owned());
+    }
+    wrong
 }
 
-/// The part of `check` that endangers no device: compositions against their specs, and indexes.
+/// The part of `check` that endangers no device: compositions against their specs.
 pub fn check_bookkeeping(model: &Model) -> Vec<String> {
     let mut wrong = Vec::new();
     let mut held: BTreeMap<_, Vec<&Allocation>> = BTreeMap::new();
@@ -30,9 +34,6 @@ pub fn check_bookkeeping(model: &Model) -> Vec<String> {
         let held = held.remove(&Some(&composition.key)).unwrap_or_default();
         wrong.extend(check_composition(composition, &held));
         wrong.extend(memory::check_composition(model, composition));
-    }
-    if Model::load(model.generation, model.sequence, model.records()).by != model.by {
-        wrong.push("the indexes disagree with the records".to_owned());
     }
     wrong
 }

@@ -142,8 +142,8 @@ impl Earmarks {
 fn reach<'a>(model: &'a Model, spec: &Spec, tenant: &TenantName) -> BTreeSet<&'a FabricName> {
     let hosts: Vec<_> = match &spec.hosts {
         Hosts::Named(names) => names.iter().collect(),
-        Hosts::Selected { labels, .. } => (model.hosts.values())
-            .filter(|it| it.facts.as_ref().is_some_and(|facts| facts.labels.include(labels)))
+        Hosts::Selected { labels, .. } => model
+            .hosts_with(labels)
             .map(|it| &it.name)
             .filter(|host| planner::off_limits(model, host, tenant).is_none())
             .collect(),

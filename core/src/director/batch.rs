@@ -36,13 +36,13 @@ impl Batch {
     }
 
     /// Later inputs see what earlier ones did. The result is for a reply, and waits for `Publish`.
-    pub fn step(&mut self, input: Input, now: Timestamp) -> Result<Model, Problem> {
+    pub fn step(&mut self, input: Input, now: Timestamp) -> Result<&Model, Problem> {
         let step = step(&self.model, input, now)?;
         self.changes.extend(step.changes);
         self.events.extend(step.events);
         self.notify.extend(step.notify);
         self.model = step.model;
-        Ok(self.model.clone())
+        Ok(&self.model)
     }
 
     pub fn finish(self) -> Vec<Effect> {

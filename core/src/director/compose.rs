@@ -92,7 +92,8 @@ pub(super) fn compose(
     shunned: &Shunned,
 ) -> Result<(), Problem> {
     let existing = tx.composition(key).ok().cloned();
-    let plan = planner::plan(tx, key, &spec, shunned)?;
+    let plan = planner::plan(tx, key, &spec, shunned, tx.now)?;
+    tx.explain(plan.iter().flat_map(|share| share.reasons.clone()));
     let hosts: Vec<_> = plan.iter().map(|share| share.host.clone()).collect();
     refuse_to_reshard(tx, key, &spec, &hosts)?;
     let new = create(tx, key, spec, hosts);

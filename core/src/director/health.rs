@@ -1,6 +1,7 @@
 //! Noticing, from agents' reports, links that are narrow or noisy and hosts that are miscabled.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -63,7 +64,9 @@ pub(super) fn watch_use(session: &mut Session, now: Timestamp) {
 pub(super) fn forget_old_errors(tx: &mut Transaction) {
     let now = tx.now;
     for agent in std::mem::take(&mut tx.observed_mut().noisy) {
-        let Some(session) = tx.observed_mut().sessions.get_mut(&agent) else { continue };
+        let Some(session) = tx.observed_mut().sessions.get_mut(&agent).map(Arc::make_mut) else {
+            continue;
+        };
         for (name, watch) in session.watches.clone() {
             if watch.grew_at.is_some_and(|at| now.duration_since(at).unsigned_abs() >= CALM) {
                 session.watches.insert(name, Watch { new_errors: 0, grew_at: None, ..watch });

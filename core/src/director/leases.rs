@@ -48,8 +48,8 @@ fn until(expires_at: Timestamp, now: Timestamp) -> Lease {
 
 /// The lease of a composition that has just become ready.
 pub(super) fn start(tx: &Transaction, it: &Composition) -> Option<Lease> {
-    let lengths = it.shape.spec.lease.into_iter().chain(tx.tenants[&it.key.tenant].max_lease);
-    it.lease.or_else(|| Some(until(tx.now + lengths.min()?.0, tx.now)))
+    let length = tx.lease_length(&it.key.tenant, &it.shape.spec);
+    it.lease.or_else(|| Some(until(tx.now + length?, tx.now)))
 }
 
 pub(super) fn renew(

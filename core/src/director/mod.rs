@@ -15,6 +15,7 @@ mod copies;
 mod desired;
 mod health;
 mod hosts;
+mod input;
 mod inventory;
 mod leases;
 mod memory;
@@ -24,6 +25,7 @@ mod progress;
 mod queue;
 mod respec;
 mod sessions;
+mod sketch;
 mod sources;
 mod tenants;
 mod transfer;
@@ -31,188 +33,19 @@ mod usage;
 mod volumes;
 mod withholding;
 
-use std::time::Duration;
-
 use jiff::Timestamp;
-use laneyard_api::agent::{AgentId, AgentMessage, Hello};
-use laneyard_api::rest::{HostSettings, TenantSettings};
-use laneyard_api::{
-    Code, CompositionId, DeviceRef, FabricName, Fingerprint, HostName, Problem, RegionSpec,
-    SourceRequest, Spec, TenantName, TermId, TokenName, VolumeSpec,
-};
+use laneyard_api::{Code, Problem};
 
 pub use self::batch::{Batch, Effect};
 pub(crate) use self::cleaning::cleaner;
 pub use self::compose::Precondition;
 pub use self::desired::desired;
+pub use self::input::{Action, Input};
 pub(crate) use self::memory::waste::{answer as sanitize_answer, zeroer};
+pub use self::sketch::Sketch;
 pub use self::withholding::Target;
 use crate::checker;
-use crate::model::records::{CompositionKey, RegionKey, SourceKey, Token, VolumeKey};
-use crate::model::{Model, SessionId, Step, Transaction};
-
-#[derive(Clone, Debug)]
-pub enum Input {
-    /// The first input to a loaded model.
-    Takeover(TermId),
-    Tick,
-    /// Something that `actor` has been found to have the right to do.
-    Request {
-        actor: String,
-        action: Action,
-    },
-    Enrol {
-        agent: AgentId,
-        secret: Fingerprint,
-        key: Fingerprint,
-        certificate: Fingerprint,
-    },
-    Connected {
-        agent: AgentId,
-        session: SessionId,
-        certificate: Fingerprint,
-        hello: Hello,
-    },
-    Message {
-        agent: AgentId,
-        session: SessionId,
-        message: AgentMessage,
-    },
-    Disconnected {
-        agent: AgentId,
-        session: SessionId,
-    },
-}
-
-#[derive(Clone, Debug)]
-pub enum Action {
-    PutTenant {
-        name: TenantName,
-        only_if: Precondition,
-        settings: Option<TenantSettings>,
-    },
-    CreateToken(Token),
-    SignIn {
-        token: Fingerprint,
-        session: Fingerprint,
-        expires_at: Timestamp,
-    },
-    SignOut {
-        token: Fingerprint,
-        session: Fingerprint,
-    },
-    RevokeToken {
-        tenant: TenantName,
-        name: TokenName,
-    },
-    Invite {
-        agent: AgentId,
-        secret: Fingerprint,
-        expires_at: Timestamp,
-    },
-    RevokeAgent(AgentId),
-    /// Its certificate has been renewed, for the key that it had.
-    RenewAgent {
-        agent: AgentId,
-        key: Fingerprint,
-    },
-    /// Says that the database has been restored, and so may be behind.
-    Freeze,
-    AdoptFabric {
-        name: FabricName,
-        erase_drives: bool,
-    },
-    AdoptDevices {
-        key: CompositionKey,
-        only_if: Precondition,
-        devices: Vec<DeviceRef>,
-    },
-    Quarantine {
-        device: DeviceRef,
-        reason: String,
-    },
-    /// Ends a device's quarantine.
-    Admit {
-        device: DeviceRef,
-        as_is: bool,
-    },
-    Erase(DeviceRef),
-    /// Without a reason, ends maintenance.
-    Maintain {
-        target: Target,
-        reason: Option<String>,
-    },
-    ConfigureHost {
-        host: HostName,
-        settings: HostSettings,
-    },
-    DeclareOff {
-        host: HostName,
-        is_off: bool,
-    },
-    Reclaim(HostName),
-    Compose {
-        key: CompositionKey,
-        only_if: Precondition,
-        spec: Spec,
-        may_resize: bool,
-        allow_erase: bool,
-        /// How long it may wait in the queue, if it is new and does not fit.
-        queue_for: Option<Duration>,
-    },
-    Renew {
-        key: CompositionKey,
-        only_if: Precondition,
-        expires_at: Option<Timestamp>,
-    },
-    Decompose {
-        key: CompositionKey,
-        only_if: Precondition,
-        host: Option<HostName>,
-        force: bool,
-    },
-    Move {
-        key: CompositionKey,
-        only_if: Precondition,
-        devices: Vec<DeviceRef>,
-    },
-    Remove {
-        key: CompositionKey,
-        only_if: Precondition,
-        devices: Vec<DeviceRef>,
-        allow_erase: bool,
-    },
-    /// Follows the request that began the change.
-    AllowRestart(CompositionKey, CompositionId),
-    Verify(CompositionKey),
-    PutVolume {
-        key: VolumeKey,
-        only_if: Precondition,
-        spec: VolumeSpec,
-    },
-    DeleteVolume {
-        key: VolumeKey,
-        only_if: Precondition,
-    },
-    PutRegion {
-        key: RegionKey,
-        only_if: Precondition,
-        spec: RegionSpec,
-    },
-    DeleteRegion {
-        key: RegionKey,
-        only_if: Precondition,
-    },
-    PutSource {
-        key: SourceKey,
-        only_if: Precondition,
-        request: SourceRequest,
-    },
-    DeleteSource {
-        key: SourceKey,
-        only_if: Precondition,
-    },
-}
+use crate::model::{Model, Step, Transaction};
 
 /// A refused input changes nothing. A dry run is a step whose result is not stored.
 pub fn step(model: &Model, input: Input, now: Timestamp) -> Result<Step, Problem> {
@@ -373,19 +206,6 @@ fn settle(tx: &mut Transaction) {
             cleaning::dispatch(tx, device);
         } else {
             return;
-        }
-    }
-}
-
-impl Input {
-    fn actor(&self) -> String {
-        match self {
-            Self::Takeover(_) | Self::Tick => "director".to_owned(),
-            Self::Request { actor, .. } => actor.clone(),
-            Self::Enrol { agent, .. }
-            | Self::Connected { agent, .. }
-            | Self::Message { agent, .. }
-            | Self::Disconnected { agent, .. } => agent.to_string(),
         }
     }
 }

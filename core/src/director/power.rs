@@ -31,6 +31,9 @@ pub(super) fn allow_restart(tx: &mut Transaction, key: &CompositionKey, id: &Com
 
 /// Takes a host's job one step. Any change brings the host back for another.
 pub(super) fn review(tx: &mut Transaction, name: &HostName) {
+    if tx.hosts[name].power.is_none() && tx.bmc_of(name).is_none() {
+        return;
+    }
     let host = Host::clone(&tx.hosts[name]);
     let is_away = tx.session(&AgentId::Host(name.clone())).is_none();
     let is_off = is_away && tx.power_answer(&host) == Some(&PowerOutcome::Off);

@@ -39,7 +39,7 @@ pub(super) fn connect(
             hello.protocol
         )));
     }
-    let live = tx.observed.sessions.get(agent).cloned();
+    let live = tx.observed.sessions.get(agent).map(|live| Session::clone(live));
     let (kind, name) = (agent.kind(), agent.name());
     // A restarted agent replaces its old run once. A run that comes back after that is a twin.
     if let Some(live) = live.clone().filter(|live| live.displaced == Some(hello.instance)) {
@@ -47,7 +47,7 @@ pub(super) fn connect(
         if live.fenced.as_deref() != Some(alarm) {
             tx.event("agent.duplicate", Subject::Agent(agent), format!("{kind} {name}: {alarm}"));
             let fenced = Some(alarm.to_owned());
-            tx.observed_mut().sessions.insert(agent.clone(), Session { fenced, ..live });
+            tx.observed_mut().put(agent, Session { fenced, ..live });
         }
         return Ok(());
     }
@@ -77,7 +77,7 @@ pub(super) fn connect(
         vitals: Default::default(),
         idle: Default::default(),
     };
-    tx.observed_mut().sessions.insert(agent.clone(), session);
+    tx.observed_mut().put(agent, session);
     tx.notify(agent.clone());
     Ok(())
 }
@@ -94,10 +94,10 @@ pub(super) fn receive(
     id: SessionId,
     message: AgentMessage,
 ) -> Result<(), Problem> {
-    let Some(session) = tx.observed.sessions.get(agent).filter(|live| live.id == id).cloned()
-    else {
+    let Some(session) = tx.observed.sessions.get(agent).filter(|live| live.id == id) else {
         return Ok(());
     };
+    let session = Session::clone(session);
     let report = match (agent, message) {
         (AgentId::Fabric(fabric), AgentMessage::Inventory(inventory)) => {
             return inventory::merge(tx, fabric, inventory);
@@ -108,12 +108,12 @@ pub(super) fn receive(
         }
         (AgentId::Host(_), AgentMessage::HostSurvey(machine)) => {
             let survey = Some(machine);
-            tx.observed_mut().sessions.insert(agent.clone(), Session { survey, ..session });
+            tx.observed_mut().put(agent, Session { survey, ..session });
             tx.revisit_claims(agent);
             return Ok(());
         }
         (AgentId::Host(_), AgentMessage::HostVitals(vitals)) => {
-            tx.observed_mut().sessions.insert(agent.clone(), Session { vitals, ..session });
+            tx.observed_mut().put(agent, Session { vitals, ..session });
             return Ok(());
         }
         (AgentId::Fabric(_), AgentMessage::FabricReport(report)) => {
@@ -138,7 +138,7 @@ pub(super) fn receive(
         let message = format!("{} cannot act: {why}", agent.in_words());
         tx.event("agent.impaired", Subject::Agent(agent), message);
     }
-    tx.observed_mut().sessions.insert(agent.clone(), session);
+    tx.observed_mut().put(agent, session);
     if let AgentId::Fabric(name) = agent {
         adoption::notice_foreign(tx, name);
         memory::health::notice_foreign(tx, name);

@@ -1,6 +1,9 @@
 //! What waits for a time, or for its turn.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
+use laneyard_api::{Spec, TenantName};
 
 use super::Model;
 use super::records::{Composition, CompositionKey, Stage, Ticket, Volume, VolumeKey};
@@ -22,6 +25,23 @@ impl Composition {
 }
 
 impl Model {
+    /// Of the lease that a new composition would get.
+    pub(crate) fn lease_length(&self, tenant: &TenantName, spec: &Spec) -> Option<Duration> {
+        let most = self.tenants.get(tenant).and_then(|it| it.max_lease);
+        spec.lease.into_iter().chain(most).min().map(|length| length.0)
+    }
+
+    /// Until its lease ends, be it one that has yet to begin.
+    pub(crate) fn time_left(&self, it: &Composition, now: Timestamp) -> Option<Duration> {
+        match it.lease {
+            Some(lease) => {
+                Some(lease.expires_at.duration_since(now).try_into().unwrap_or_default())
+            }
+            None if it.ready_revision.is_some() => None,
+            None => self.lease_length(&it.key.tenant, &it.shape.spec),
+        }
+    }
+
     pub(crate) fn due_by(&self, now: Timestamp) -> impl Iterator<Item = &Due> {
         self.by.deadlines.iter().take_while(move |(time, _)| *time <= now).map(|(_, due)| due)
     }

@@ -6,162 +6,185 @@ use laneyard_api::{
     DeviceId, FabricName, Fingerprint, Generation, HostName, TenantName, TokenName, Uuid,
 };
 
-use super::index::Index;
+use super::index::{Index, Members, Ranking};
 use super::records::{
-    AllocationId, Backing, Bank, CompositionKey, FabricPort, Piece, Record, RegionKey, SourceKey,
-    VolumeKey,
+    AllocationId, Backing, Bank, Composition, CompositionKey, Device, FabricPort, Mount, Record,
+    RegionKey, SourceKey, VolumeKey,
 };
 use super::{Due, PieceKey};
 
-/// What lets a step touch one host or fabric without scanning the rest.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Indexes {
-    pub(super) hash: Index<Fingerprint, (TenantName, TokenName)>,
-    pub(super) alias: Index<String, DeviceId>,
-    pub(super) port: Index<FabricPort, DeviceId>,
-    pub(super) fabric: Index<FabricName, DeviceId>,
-    pub(super) owner: Index<CompositionKey, AllocationId>,
-    pub(super) goal_host: Index<HostName, DeviceId>,
-    pub(super) claim_host: Index<HostName, DeviceId>,
-    pub(super) claim_fabric: Index<FabricName, DeviceId>,
-    pub(super) cabled_host: Index<HostName, FabricName>,
-    pub(super) composed_host: Index<HostName, CompositionKey>,
-    pub(super) volume_drive: Index<VolumeKey, DeviceId>,
-    pub(super) mount_owner: Index<CompositionKey, Uuid>,
-    pub(super) mount_host: Index<HostName, Uuid>,
-    pub(super) mount_volume: Index<VolumeKey, Uuid>,
-    pub(super) mount_source: Index<SourceKey, Uuid>,
-    pub(super) proven_source: Index<SourceKey, CompositionKey>,
-    pub(super) scratch: Index<DeviceId, Uuid>,
-    pub(super) memory: Index<FabricName, DeviceId>,
-    pub(super) dirty_memory: Index<DeviceId, u64>,
-    pub(super) left_by: Index<CompositionKey, PieceKey>,
-    pub(super) bank_owner: Index<CompositionKey, Uuid>,
-    pub(super) bank_host: Index<HostName, Uuid>,
-    pub(super) bank_fabric: Index<FabricName, Uuid>,
-    pub(super) bank_device: Index<DeviceId, Uuid>,
-    pub(super) bank_region: Index<RegionKey, Uuid>,
-    pub(super) tenant: Index<TenantName, CompositionKey>,
-    pub(super) host_owner: Index<HostName, TenantName>,
-    pub(super) device_owner: Index<DeviceId, TenantName>,
-    pub(super) queue: OrdSet<(Generation, CompositionKey)>,
-    pub(super) deadlines: OrdSet<(Timestamp, Due)>,
-    pub(super) waste: OrdSet<DeviceId>,
-    pub(super) cleaning_hosts: OrdSet<HostName>,
+macro_rules! indexes {
+    ($($(#[$doc:meta])* $entry:ident => $field:ident: $shape:ty,)+) => {
+        /// What lets a step touch one host or fabric without scanning the rest.
+        #[derive(Clone, Debug, Default, PartialEq)]
+        pub(crate) struct Indexes {
+            $($(#[$doc])* pub(super) $field: $shape,)+
+        }
+
+        #[derive(PartialEq)]
+        enum Entry {
+            $($entry(<$shape as Members>::Member),)+
+        }
+
+        impl Indexes {
+            fn set(&mut self, entry: Entry, is_in: bool) {
+                match entry {
+                    $(Entry::$entry(member) => self.$field.set(member, is_in),)+
+                }
+            }
+        }
+    };
+}
+
+indexes! {
+    Hash => hash: Index<Fingerprint, (TenantName, TokenName)>,
+    Alias => alias: Index<String, DeviceId>,
+    Port => port: Index<FabricPort, DeviceId>,
+    Fabric => fabric: Index<FabricName, DeviceId>,
+    Owner => owner: Index<CompositionKey, AllocationId>,
+    GoalHost => goal_host: Index<HostName, DeviceId>,
+    ClaimHost => claim_host: Index<HostName, DeviceId>,
+    ClaimFabric => claim_fabric: Index<FabricName, DeviceId>,
+    /// Each host counts once for itself, and once for each claim and goal there.
+    Load => load: Ranking<HostName>,
+    CabledHost => cabled_host: Index<HostName, FabricName>,
+    ComposedHost => composed_host: Index<HostName, CompositionKey>,
+    VolumeDrive => volume_drive: Index<VolumeKey, DeviceId>,
+    MountOwner => mount_owner: Index<CompositionKey, Uuid>,
+    MountHost => mount_host: Index<HostName, Uuid>,
+    MountVolume => mount_volume: Index<VolumeKey, Uuid>,
+    MountSource => mount_source: Index<SourceKey, Uuid>,
+    ProvenSource => proven_source: Index<SourceKey, CompositionKey>,
+    Scratch => scratch: Index<DeviceId, Uuid>,
+    Memory => memory: Index<FabricName, DeviceId>,
+    DirtyMemory => dirty_memory: Index<DeviceId, u64>,
+    LeftBy => left_by: Index<CompositionKey, PieceKey>,
+    BankOwner => bank_owner: Index<CompositionKey, Uuid>,
+    BankHost => bank_host: Index<HostName, Uuid>,
+    BankFabric => bank_fabric: Index<FabricName, Uuid>,
+    BankDevice => bank_device: Index<DeviceId, Uuid>,
+    BankRegion => bank_region: Index<RegionKey, Uuid>,
+    Tenant => tenant: Index<TenantName, CompositionKey>,
+    HostOwner => host_owner: Index<HostName, TenantName>,
+    DeviceOwner => device_owner: Index<DeviceId, TenantName>,
+    Queue => queue: OrdSet<(Generation, CompositionKey)>,
+    Deadline => deadlines: OrdSet<(Timestamp, Due)>,
+    Waste => waste: OrdSet<DeviceId>,
+    CleaningHost => cleaning_hosts: OrdSet<HostName>,
 }
 
 impl Indexes {
-    pub(super) fn set(&mut self, record: &Record, member: bool) {
-        match record {
-            Record::Token(token) => {
-                self.hash.set(token.hash, (token.tenant.clone(), token.name.clone()), member);
-            }
-            Record::Fabric(fabric) => {
-                for adapter in fabric.inventory.iter().flat_map(|inventory| &inventory.adapters) {
-                    self.cabled_host.set(adapter.host.clone(), fabric.name.clone(), member);
-                }
-            }
-            Record::Device(device) => {
-                self.port.set(device.place.fabric_port(), device.id, member);
-                self.fabric.set(device.place.fabric.clone(), device.id, member);
-                if device.memory.is_some() {
-                    self.memory.set(device.place.fabric.clone(), device.id, member);
-                }
-                if let Some(volume) = &device.volume {
-                    self.volume_drive.set(volume.clone(), device.id, member);
-                }
-                mark(&mut self.waste, device.id, member && device.is_waste());
-                for alias in device.serial.iter().chain(&device.uuid) {
-                    self.alias.set(alias.to_lowercase(), device.id, member);
-                }
-            }
-            Record::Composition(composition) => {
-                let key = &composition.key;
-                self.tenant.set(key.tenant.clone(), key.clone(), member);
-                if let Some(ticket) = &composition.ticket {
-                    mark(&mut self.queue, (ticket.number, key.clone()), member);
-                }
-                if let Some(time) = composition.deadline() {
-                    mark(&mut self.deadlines, (time, Due::Composition(key.clone())), member);
-                }
-                let proven = composition.proven.iter().flat_map(|it| &it.spec.storage);
-                for name in proven.flat_map(|it| it.sources()) {
-                    self.proven_source.set(key.source(name), key.clone(), member);
-                }
-                for host in &composition.shape.hosts {
-                    self.composed_host.set(host.clone(), composition.key.clone(), member);
-                }
-            }
-            Record::Allocation(allocation) => {
-                if let Some(key) = allocation.composition() {
-                    self.owner.set(key.clone(), allocation.id, member);
-                }
-                if let Some(host) = allocation.goal.host() {
-                    self.goal_host.set(host.clone(), allocation.id.device, member);
-                }
-            }
-            Record::Claim(claim) => {
-                self.claim_host.set(claim.host.clone(), claim.device(), member);
-                self.claim_fabric.set(claim.fabric.clone(), claim.device(), member);
-            }
-            Record::Host(host) => {
-                mark(&mut self.cleaning_hosts, host.name.clone(), member && host.cleaning);
-            }
-            Record::Mount(mount) => {
-                self.mount_owner.set(mount.owner.clone(), mount.id, member);
-                self.mount_host.set(mount.host.clone(), mount.id, member);
-                mount.sources().for_each(|key| self.mount_source.set(key, mount.id, member));
-                if let Some(time) = mount.copies.sends_until {
-                    mark(&mut self.deadlines, (time, Due::Sending(mount.id)), member);
-                }
-                match &mount.backing {
-                    Backing::Source(_) => {}
-                    Backing::Volume(key) => self.mount_volume.set(key.clone(), mount.id, member),
-                    Backing::Scratch(array) => {
-                        array.drives.iter().for_each(|id| self.scratch.set(*id, mount.id, member));
-                    }
-                }
-            }
-            Record::Piece(piece) => self.set_piece(piece, member),
-            Record::Bank(bank) => self.set_bank(bank, member),
-            Record::Tenant(it) => {
-                it.hosts
-                    .iter()
-                    .for_each(|host| self.host_owner.set(host.clone(), it.name.clone(), member));
-                it.devices
-                    .iter()
-                    .for_each(|id| self.device_owner.set(*id, it.name.clone(), member));
-            }
-            Record::Volume(volume) => {
-                if let Some(time) = volume.expires_at {
-                    mark(&mut self.deadlines, (time, Due::Volume(volume.key.clone())), member);
-                }
-            }
-            Record::Term(_)
-            | Record::Agent(_)
-            | Record::Region(_)
-            | Record::Source(_)
-            | Record::Usage(_) => {}
+    /// Most updates change nothing that is indexed, and then no index is copied.
+    pub(super) fn replace(&mut self, old: Option<&Record>, new: Option<&Record>) {
+        let [old, new] = [old, new].map(|record| record.map(entries).unwrap_or_default());
+        if old != new {
+            old.into_iter().for_each(|entry| self.set(entry, false));
+            new.into_iter().for_each(|entry| self.set(entry, true));
         }
-    }
-
-    fn set_piece(&mut self, piece: &Piece, member: bool) {
-        let Some(waste) = piece.waste() else { return };
-        self.dirty_memory.set(piece.device, piece.span.offset, member);
-        if let Some((key, _)) = &waste.left_by {
-            self.left_by.set(key.clone(), (piece.device, piece.span.offset), member);
-        }
-    }
-
-    fn set_bank(&mut self, bank: &Bank, member: bool) {
-        bank.owner.iter().for_each(|key| self.bank_owner.set(key.clone(), bank.id, member));
-        bank.region().into_iter().for_each(|key| self.bank_region.set(key, bank.id, member));
-        bank.seats.iter().for_each(|seat| self.bank_device.set(seat.device, bank.id, member));
-        self.bank_host.set(bank.host.clone(), bank.id, member);
-        self.bank_fabric.set(bank.fabric.clone(), bank.id, member);
     }
 }
 
-fn mark<T: Ord + Clone>(set: &mut OrdSet<T>, value: T, member: bool) {
-    drop(if member { set.insert(value) } else { set.remove(&value) });
+fn entries(record: &Record) -> Vec<Entry> {
+    let mut all = Vec::new();
+    match record {
+        Record::Token(it) => all.push(Entry::Hash((it.hash, (it.tenant.clone(), it.name.clone())))),
+        Record::Fabric(fabric) => {
+            let adapters = fabric.inventory.iter().flat_map(|inventory| &inventory.adapters);
+            all.extend(
+                adapters.map(|it| Entry::CabledHost((it.host.clone(), fabric.name.clone()))),
+            );
+        }
+        Record::Device(device) => of_device(device, &mut all),
+        Record::Composition(composition) => of_composition(composition, &mut all),
+        Record::Allocation(it) => {
+            all.extend(it.composition().map(|key| Entry::Owner((key.clone(), it.id))));
+            if let Some(host) = it.goal.host() {
+                all.push(Entry::GoalHost((host.clone(), it.id.device)));
+                all.push(Entry::Load(host.clone()));
+            }
+        }
+        Record::Claim(it) => all.extend([
+            Entry::ClaimHost((it.host.clone(), it.device())),
+            Entry::ClaimFabric((it.fabric.clone(), it.device())),
+            Entry::Load(it.host.clone()),
+        ]),
+        Record::Host(it) => {
+            all.push(Entry::Load(it.name.clone()));
+            all.extend(it.cleaning.then(|| Entry::CleaningHost(it.name.clone())));
+        }
+        Record::Mount(mount) => of_mount(mount, &mut all),
+        Record::Piece(piece) => {
+            let (place, waste) = ((piece.device, piece.span.offset), piece.waste());
+            all.extend(waste.map(|_| Entry::DirtyMemory(place)));
+            let left_by = waste.and_then(|it| it.left_by.as_ref());
+            all.extend(left_by.map(|(key, _)| Entry::LeftBy((key.clone(), place))));
+        }
+        Record::Bank(bank) => of_bank(bank, &mut all),
+        Record::Tenant(it) => {
+            all.extend(
+                it.hosts.iter().map(|host| Entry::HostOwner((host.clone(), it.name.clone()))),
+            );
+            all.extend(it.devices.iter().map(|id| Entry::DeviceOwner((*id, it.name.clone()))));
+        }
+        Record::Volume(it) => {
+            all.extend(it.expires_at.map(|at| Entry::Deadline((at, Due::Volume(it.key.clone())))));
+        }
+        Record::Term(_)
+        | Record::Agent(_)
+        | Record::Region(_)
+        | Record::Source(_)
+        | Record::Usage(_) => {}
+    }
+    all
+}
+
+fn of_device(device: &Device, all: &mut Vec<Entry>) {
+    let (id, fabric) = (device.id, &device.place.fabric);
+    all.extend([
+        Entry::Port((device.place.fabric_port(), id)),
+        Entry::Fabric((fabric.clone(), id)),
+    ]);
+    all.extend(device.memory.as_ref().map(|_| Entry::Memory((fabric.clone(), id))));
+    all.extend(device.volume.clone().map(|key| Entry::VolumeDrive((key, id))));
+    all.extend(device.is_waste().then_some(Entry::Waste(id)));
+    let aliases = device.serial.iter().chain(&device.uuid);
+    all.extend(aliases.map(|alias| Entry::Alias((alias.to_lowercase(), id))));
+}
+
+fn of_composition(composition: &Composition, all: &mut Vec<Entry>) {
+    let key = &composition.key;
+    all.push(Entry::Tenant((key.tenant.clone(), key.clone())));
+    all.extend(composition.ticket.as_ref().map(|it| Entry::Queue((it.number, key.clone()))));
+    all.extend(
+        composition.deadline().map(|at| Entry::Deadline((at, Due::Composition(key.clone())))),
+    );
+    let proven = composition.proven.iter().flat_map(|it| &it.spec.storage);
+    let sources = proven.flat_map(|it| it.sources());
+    all.extend(sources.map(|name| Entry::ProvenSource((key.source(name), key.clone()))));
+    let hosts = composition.shape.hosts.iter();
+    all.extend(hosts.map(|host| Entry::ComposedHost((host.clone(), key.clone()))));
+}
+
+fn of_mount(mount: &Mount, all: &mut Vec<Entry>) {
+    let id = mount.id;
+    all.push(Entry::MountOwner((mount.owner.clone(), id)));
+    all.push(Entry::MountHost((mount.host.clone(), id)));
+    all.extend(mount.sources().map(|key| Entry::MountSource((key, id))));
+    all.extend(mount.copies.sends_until.map(|at| Entry::Deadline((at, Due::Sending(id)))));
+    match &mount.backing {
+        Backing::Source(_) => {}
+        Backing::Volume(key) => all.push(Entry::MountVolume((key.clone(), id))),
+        Backing::Scratch(it) => {
+            all.extend(it.drives.iter().map(|drive| Entry::Scratch((*drive, id))))
+        }
+    }
+}
+
+fn of_bank(bank: &Bank, all: &mut Vec<Entry>) {
+    let id = bank.id;
+    all.extend(bank.owner.clone().map(|key| Entry::BankOwner((key, id))));
+    all.extend(bank.region().map(|key| Entry::BankRegion((key, id))));
+    all.extend(bank.seats.iter().map(|seat| Entry::BankDevice((seat.device, id))));
+    all.push(Entry::BankHost((bank.host.clone(), id)));
+    all.push(Entry::BankFabric((bank.fabric.clone(), id)));
 }

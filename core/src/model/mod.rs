@@ -22,8 +22,8 @@ use imbl::OrdMap;
 use jiff::civil::Date;
 use laneyard_api::agent::AgentId;
 use laneyard_api::{
-    Adapter, Code, DeviceId, DeviceRef, FabricName, Fingerprint, Generation, HostName, Problem,
-    TenantName, TokenName, Uuid, did_you_mean, list,
+    Adapter, Code, DeviceId, DeviceRef, FabricName, Fingerprint, Generation, HostName, Labels,
+    Problem, TenantName, TokenName, Uuid, did_you_mean, list,
 };
 
 pub(crate) use self::clock::Due;
@@ -43,6 +43,31 @@ pub(crate) use self::transaction::{Subject, Transaction};
 type Table<K, V> = OrdMap<K, Arc<V>>;
 /// A device, and an offset on it.
 type PieceKey = (DeviceId, u64);
+
+/// Calls a macro with a record's table, kind, content and key.
+macro_rules! in_its_table {
+    ($record:expr, $then:ident) => {
+        match $record {
+            Record::Term(it) => $then!(terms, Term, it, it.first),
+            Record::Tenant(it) => $then!(tenants, Tenant, it, it.name.clone()),
+            Record::Token(it) => $then!(tokens, Token, it, (it.tenant.clone(), it.name.clone())),
+            Record::Agent(it) => $then!(agents, Agent, it, it.id.clone()),
+            Record::Fabric(it) => $then!(fabrics, Fabric, it, it.name.clone()),
+            Record::Host(it) => $then!(hosts, Host, it, it.name.clone()),
+            Record::Device(it) => $then!(devices, Device, it, it.id),
+            Record::Composition(it) => $then!(compositions, Composition, it, it.key.clone()),
+            Record::Allocation(it) => $then!(allocations, Allocation, it, it.id),
+            Record::Claim(it) => $then!(claims, Claim, it, (it.allocation, Some(it.host.clone()))),
+            Record::Volume(it) => $then!(volumes, Volume, it, it.key.clone()),
+            Record::Mount(it) => $then!(mounts, Mount, it, it.id),
+            Record::Piece(it) => $then!(pieces, Piece, it, (it.device, it.span.offset)),
+            Record::Bank(it) => $then!(banks, Bank, it, it.id),
+            Record::Region(it) => $then!(regions, Region, it, it.key.clone()),
+            Record::Source(it) => $then!(sources, Source, it, it.key.clone()),
+            Record::Usage(it) => $then!(usage, Usage, it, (it.day, it.tenant.clone())),
+        }
+    };
+}
 
 #[derive(Clone, Debug, Default)]
 pub struct Model {
@@ -78,9 +103,7 @@ impl Model {
         records: impl IntoIterator<Item = Record>,
     ) -> Self {
         let mut model = Self { generation, sequence, ..Self::default() };
-        for record in records {
-            model.write(&record, true);
-        }
+        model.extend(records);
         model
     }
 
@@ -131,32 +154,19 @@ impl Model {
                 .map(Record::$kind)
             };
         }
-        let old = match record {
-            Record::Term(it) => write!(terms, Term, it, it.first),
-            Record::Tenant(it) => write!(tenants, Tenant, it, it.name.clone()),
-            Record::Token(it) => write!(tokens, Token, it, (it.tenant.clone(), it.name.clone())),
-            Record::Agent(it) => write!(agents, Agent, it, it.id.clone()),
-            Record::Fabric(it) => write!(fabrics, Fabric, it, it.name.clone()),
-            Record::Host(it) => write!(hosts, Host, it, it.name.clone()),
-            Record::Device(it) => write!(devices, Device, it, it.id),
-            Record::Composition(it) => write!(compositions, Composition, it, it.key.clone()),
-            Record::Allocation(it) => write!(allocations, Allocation, it, it.id),
-            Record::Claim(it) => write!(claims, Claim, it, (it.allocation, Some(it.host.clone()))),
-            Record::Volume(it) => write!(volumes, Volume, it, it.key.clone()),
-            Record::Mount(it) => write!(mounts, Mount, it, it.id),
-            Record::Piece(it) => write!(pieces, Piece, it, (it.device, it.span.offset)),
-            Record::Bank(it) => write!(banks, Bank, it, it.id),
-            Record::Region(it) => write!(regions, Region, it, it.key.clone()),
-            Record::Source(it) => write!(sources, Source, it, it.key.clone()),
-            Record::Usage(it) => write!(usage, Usage, it, (it.day, it.tenant.clone())),
-        };
-        if let Some(old) = &old {
-            self.by.set(old, false);
-        }
-        if keep {
-            self.by.set(record, true);
-        }
+        let old = in_its_table!(record, write);
+        self.by.replace(old.as_ref(), keep.then_some(record));
         old
+    }
+
+    /// Whether it holds this very record. Looking is much cheaper than writing, which copies.
+    fn has(&self, record: &Record) -> bool {
+        macro_rules! has {
+            ($table:ident, $kind:ident, $record:ident, $key:expr) => {
+                self.$table.get(&$key) == Some($record)
+            };
+        }
+        in_its_table!(record, has)
     }
 
     pub fn token(&self, hash: Fingerprint) -> Option<&Token> {
@@ -267,6 +277,14 @@ impl Model {
         self.by.claim_host.get(host).chain(self.by.goal_host.get(host)).map(|id| &*self.devices[id])
     }
 
+    /// The hosts that have these labels, the idlest first.
+    pub(crate) fn hosts_with(&self, labels: &Labels) -> impl Iterator<Item = &Host> {
+        let hosts = self.by.load.rarest_first().filter_map(|name| self.hosts.get(name));
+        hosts
+            .filter(|it| it.facts.as_ref().is_some_and(|it| it.labels.include(labels)))
+            .map(Arc::as_ref)
+    }
+
     /// The devices that wait to be cleaned under a claim of their own, or are being.
     pub(crate) fn waste(&self) -> impl Iterator<Item = &Device> {
         self.by.waste.iter().map(|id| &*self.devices[id])
@@ -291,6 +309,13 @@ impl Model {
     pub(crate) fn adapters(&self, host: &HostName) -> Vec<(&FabricName, &Adapter)> {
         let fabrics = self.by.cabled_host.get(host);
         fabrics.filter_map(|fabric| Some((fabric, self.adapter(host, fabric)?))).collect()
+    }
+}
+
+/// For records that are stored already.
+impl Extend<Record> for Model {
+    fn extend<T: IntoIterator<Item = Record>>(&mut self, records: T) {
+        records.into_iter().for_each(|record| drop(self.write(&record, true)));
     }
 }
 

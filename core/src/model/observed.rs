@@ -11,8 +11,8 @@ use laneyard_api::agent::{
 use laneyard_api::machine::Machine;
 use laneyard_api::{DeviceId, FabricName, Hop, HostName, Port};
 
-use super::Model;
 use super::records::{Claim, Device};
+use super::{Model, Table};
 
 /// Tells one connection of an agent from the next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,7 +20,7 @@ pub struct SessionId(pub u64);
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Observed {
-    pub(crate) sessions: OrdMap<AgentId, Session>,
+    pub(crate) sessions: Table<AgentId, Session>,
     /// Hosts whose agent is away, and since when.
     pub(crate) away: OrdMap<HostName, Timestamp>,
     /// Hosts whose agent has been away for too long.
@@ -60,6 +60,12 @@ pub(crate) struct Watch {
 pub(crate) enum Report {
     Fabric(Arc<FabricReport>),
     Host(Arc<HostReport>),
+}
+
+impl Observed {
+    pub(crate) fn put(&mut self, agent: &AgentId, session: Session) {
+        self.sessions.insert(agent.clone(), Arc::new(session));
+    }
 }
 
 impl Session {

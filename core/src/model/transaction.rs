@@ -29,6 +29,8 @@ pub struct Step {
     pub events: Vec<Event>,
     /// The agents whose desired state or session may have changed.
     pub notify: BTreeSet<AgentId>,
+    /// Why the planner chose as it did. Only a dry run shows them.
+    pub reasons: Vec<String>,
 }
 
 /// What an event is about.
@@ -73,9 +75,9 @@ impl Deref for Transaction {
 
 impl Transaction {
     pub(crate) fn begin(model: &Model, actor: String, now: Timestamp) -> Self {
-        let (changes, events, notify) = Default::default();
+        let (changes, events, notify, reasons) = Default::default();
         Self {
-            step: Step { model: model.clone(), changes, events, notify },
+            step: Step { model: model.clone(), changes, events, notify, reasons },
             now,
             actor,
             new_generation: model.generation.next(),
@@ -120,11 +122,17 @@ impl Transaction {
         self.step.notify.insert(agent);
     }
 
+    pub(crate) fn explain(&mut self, reasons: impl IntoIterator<Item = String>) {
+        self.step.reasons.extend(reasons);
+    }
+
     /// Stores a record, unless it is there already.
     pub(crate) fn put(&mut self, record: impl Into<Record>) {
         let record = record.into();
+        if self.has(&record) {
+            return;
+        }
         match self.step.model.write(&record, true) {
-            Some(old) if old == record => {}
             Some(old) => {
                 self.follow_up(&old);
                 self.follow_up(&record);

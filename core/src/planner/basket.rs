@@ -5,10 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use laneyard_api::{DeviceId, DeviceRequest, HostName, Kind, Locality, Spec};
 
+use super::cost::WHOLE_GPU;
 use super::needs::Need;
-use super::pool::{self, Pool, Tie, Unit};
+use super::pool::{Area, Pool, Tie, Unit};
 use super::refusal::Obstruction;
-use super::{Provision, Share, storage, suits};
+use super::{Provision, Share, hosts, storage, suits};
 use crate::model::records::Device;
 
 pub(super) struct Basket<'a> {
@@ -67,13 +68,28 @@ impl<'a> Basket<'a> {
         self.assigned.iter().filter(|(_, its)| **its == entry).map(|(id, _)| *id).collect()
     }
 
-    pub(super) fn share(&self, spec: &Spec, memory: Provision) -> Share {
+    pub(super) fn areas(&self, locality: Locality) -> BTreeSet<Area<'a>> {
+        self.units.iter().map(|unit| unit.area(locality)).collect()
+    }
+
+    /// How many came along on a shared port.
+    pub(super) fn passengers(&self) -> usize {
+        self.contents().count() - self.assigned.len()
+    }
+
+    pub(super) fn share(
+        &self,
+        spec: &Spec,
+        memory: Provision,
+        reasons: impl IntoIterator<Item = String>,
+    ) -> Share {
         let entries = (spec.devices.len()..).take(spec.storage.len());
         Share {
             host: self.host.clone(),
             devices: self.contents().map(|device| device.id).collect(),
             drives: entries.map(|entry| self.chosen_for(entry)).collect(),
             memory,
+            reasons: reasons.into_iter().collect(),
         }
     }
 
@@ -138,7 +154,7 @@ impl<'a> Basket<'a> {
             if !suits(request, device) {
                 return Err(refuse(format!("{id} ({model}) is no {}", request.noun())));
             }
-            pool::check_reach(pool.model, self.host, device)?;
+            hosts::check_reach(pool.model, self.host, device)?;
             match candidates.iter().position(|(_, candidate)| candidate.id == id) {
                 Some(at) => Ok(candidates.remove(at)),
                 None => Err(refuse(format!("{id} {}", pool.why_withheld(device)))),
@@ -148,7 +164,8 @@ impl<'a> Basket<'a> {
     }
 
     /// Lower is better: a group that has enough, else the largest; then one that holds or is near
-    /// what is chosen already, most of all its GPUs; then the least busy uplink; then the smallest.
+    /// what is chosen already, most of all its GPUs; then the least busy uplink; then the smallest,
+    /// counting the GPUs that leases will give back.
     fn rank(&self, pool: &Pool, group: &[Candidate], wanted: usize) -> impl Ord + use<> {
         let near = |locality| {
             let area = group[0].0.area(locality);
@@ -159,6 +176,7 @@ impl<'a> Basket<'a> {
         let beside = self.units.iter().filter(|unit| unit.area(Locality::Switch) == switch);
         let gpus = beside.flat_map(|unit| unit.devices.iter()).filter(|it| it.id.kind == Kind::Gpu);
         let is_apart = !self.units.is_empty() && !near(Locality::Switch);
+        let returning = if group[0].1.id.kind == Kind::Gpu { pool.returning(switch) } else { 0 };
         (
             wanted.saturating_sub(group.len()),
             Reverse(held.min(wanted)),
@@ -166,7 +184,7 @@ impl<'a> Basket<'a> {
             !near(Locality::Switch),
             !near(Locality::Chassis),
             if is_apart { pool.traffic(switch) } else { 0 },
-            group.len(),
+            group.len() * WHOLE_GPU + returning,
         )
     }
 
@@ -206,29 +224,5 @@ impl<'a> Basket<'a> {
             pool.check_room(self.host, &self.contents().collect::<Vec<_>>())?;
         }
         storage::check(pool, self, spec)
-    }
-
-    /// Lower is better. `free` is what there was to choose from.
-    pub(super) fn cost(&self, pool: &Pool, free: &[Unit]) -> impl Ord + use<> {
-        let areas = |locality| -> BTreeSet<_> {
-            self.units.iter().map(|unit| unit.area(locality)).collect()
-        };
-        let switches = areas(Locality::Switch);
-        let left_beside: Vec<Kind> = (free.iter())
-            .filter(|it| switches.contains(&it.area(Locality::Switch)) && !self.units.contains(it))
-            .flat_map(|unit| unit.devices.iter().map(|device| device.id.kind))
-            .collect();
-        (
-            Reverse(self.units.iter().filter(|unit| unit.tie != Tie::Free).count()),
-            areas(Locality::Chassis).len(),
-            switches.len(),
-            // Each of our paths on a link shares it with all the others there.
-            (pool::crossings(self.contents()).into_iter())
-                .map(|(switch, ours)| ours * (ours + pool.traffic(switch)))
-                .sum::<usize>(),
-            self.contents().count() - self.assigned.len(),
-            left_beside.iter().filter(|kind| **kind == Kind::Gpu).count(),
-            left_beside.len(),
-        )
     }
 }

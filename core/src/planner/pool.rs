@@ -4,12 +4,13 @@ use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use laneyard_api::agent::Binding;
-use laneyard_api::agent::{AgentId, HostOutcome};
+use laneyard_api::agent::HostOutcome;
 use laneyard_api::rest::{CompositionState, DeviceState, Phase};
-use laneyard_api::{DeviceId, FabricName, HostName, Kind, Locality, RegionName, Spec, TenantName};
+use laneyard_api::{DeviceId, FabricName, HostName, Kind, Locality, RegionName, Spec};
 
 use super::basket::group_by;
+use super::cost::Outlook;
+use super::hosts::check_host;
 use super::memory::Stock;
 use super::refusal::Obstruction;
 use super::room;
@@ -60,7 +61,7 @@ impl<'a> Unit<'a> {
     pub(super) fn area(&self, locality: Locality) -> Area<'a> {
         let place = &self.devices[0].place;
         match locality {
-            Locality::Switch => Some((&place.fabric, place.port.switch.as_str())),
+            Locality::Switch => switch_of(self.devices[0]),
             Locality::Chassis => Some((&place.fabric, place.chassis.as_str())),
             Locality::Any => None,
         }
@@ -95,6 +96,9 @@ pub(super) struct Pool<'a> {
     spec: &'a Spec,
     /// How many of other compositions' paths leave each switch.
     traffic: BTreeMap<Area<'a>, usize>,
+    /// How much of their GPUs' time under each switch will be free again.
+    returning: BTreeMap<Area<'a>, usize>,
+    pub(super) outlook: Option<Outlook>,
     /// Filled as hosts need them, so that other fabrics cost nothing.
     fabrics: BTreeMap<&'a FabricName, Vec<Unit<'a>>>,
     taken: BTreeSet<DeviceId>,
@@ -129,6 +133,8 @@ impl<'a> Pool<'a> {
             key,
             spec,
             traffic: BTreeMap::new(),
+            returning: BTreeMap::new(),
+            outlook: None,
             fabrics: BTreeMap::new(),
             taken: BTreeSet::new(),
             shunned: None,
@@ -173,7 +179,7 @@ impl<'a> Pool<'a> {
                 let ports = group_by(devices, |device| &device.place.port);
                 let units = ports.into_values().filter_map(|devices| self.unit(devices)).collect();
                 self.fabrics.insert(fabric, units);
-                self.count_traffic(fabric);
+                self.count_neighbours(fabric);
             }
             let open = |unit: &&Unit| {
                 unit.holder.is_none_or(|holder| holder == host) && !self.taken.contains(&unit.id())
@@ -189,14 +195,19 @@ impl<'a> Pool<'a> {
         offer
     }
 
-    fn count_traffic(&mut self, fabric: &FabricName) {
+    fn count_neighbours(&mut self, fabric: &FabricName) {
         let model = self.model;
         let lent = model.devices_in(fabric).filter_map(|device| {
             let allocation = model.allocation(device.id).filter(|_| self.view == View::Now)?;
             let owner = allocation.composition().filter(|owner| *owner != self.key)?;
             Some(((owner, allocation.goal.host()?), device))
         });
-        for together in group_by(lent, |(user, _)| *user).into_values() {
+        for ((owner, _), together) in group_by(lent, |(user, _)| *user) {
+            let share =
+                self.outlook.map_or(0, |it| it.returning(model, &model.compositions[owner]));
+            for (_, gpu) in together.iter().filter(|(_, it)| share > 0 && it.id.kind == Kind::Gpu) {
+                *self.returning.entry(switch_of(gpu)).or_default() += share;
+            }
             for (switch, paths) in crossings(together.into_iter().map(|(_, device)| device)) {
                 *self.traffic.entry(switch).or_default() += paths;
             }
@@ -205,6 +216,10 @@ impl<'a> Pool<'a> {
 
     pub(super) fn traffic(&self, switch: Area) -> usize {
         self.traffic.get(&switch).copied().unwrap_or_default()
+    }
+
+    pub(super) fn returning(&self, switch: Area) -> usize {
+        self.returning.get(&switch).copied().unwrap_or_default()
     }
 
     fn is_wanted(&self, volume: &VolumeKey) -> bool {
@@ -291,11 +306,15 @@ impl<'a> Pool<'a> {
     }
 }
 
+fn switch_of(device: &Device) -> Area<'_> {
+    Some((&device.place.fabric, device.place.port.switch.as_str()))
+}
+
 /// How many paths from a GPU to a drive or NIC leave each switch, among one host's devices.
 pub(super) fn crossings<'a>(
     devices: impl Iterator<Item = &'a Device>,
 ) -> BTreeMap<Area<'a>, usize> {
-    let switches = group_by(devices, |it| Some((&it.place.fabric, it.place.port.switch.as_str())));
+    let switches = group_by(devices, |it| switch_of(it));
     let count = |devices: &[&Device], kinds: &[Kind]| {
         devices.iter().filter(|device| kinds.contains(&device.id.kind)).count()
     };
@@ -323,93 +342,4 @@ fn tie(model: &Model, device: &Device) -> Tie {
         Some(_) => Tie::Idle,
         None => Tie::Unready,
     }
-}
-
-pub(super) fn check_reach(
-    model: &Model,
-    host: &HostName,
-    device: &Device,
-) -> Result<(), Obstruction> {
-    let fabric = &device.place.fabric;
-    model.adapter(host, fabric).map(drop).ok_or_else(|| Obstruction::Device {
-        device: device.id.into(),
-        why: format!("{} is on fabric {fabric}, which {host} is not cabled to", device.id),
-    })
-}
-
-/// Why a host is not for a tenant, whatever is lent.
-pub(crate) fn off_limits(model: &Model, host: &HostName, tenant: &TenantName) -> Option<String> {
-    let has_its_own = model.tenants.get(tenant).is_some_and(|it| !it.hosts.is_empty());
-    match model.owner_of(host) {
-        _ if model.hosts.get(host)?.cleaning => {
-            Some(format!("{host} is a cleaning host, and takes no compositions"))
-        }
-        Some(owner) if owner != tenant => Some(format!("{host} belongs to another tenant")),
-        None if has_its_own => Some(format!("{host} is not one of tenant {tenant}'s hosts")),
-        _ => None,
-    }
-}
-
-/// Why a host may not serve a tenant now, for the sake of others' data.
-pub(crate) fn closed_to(model: &Model, host: &HostName, tenant: &TenantName) -> Option<String> {
-    if let Some(why) = off_limits(model, host, tenant) {
-        return Some(why);
-    }
-    if model.tenants_on(host).iter().any(|other| *other != tenant) {
-        return Some(format!("{host} is serving another tenant"));
-    }
-    let waste = model.others_waste_on(host, tenant)?.id;
-    Some(format!("{host} is cleaning {waste}, which may hold another tenant's data"))
-}
-
-/// Whether a host can be given anything at all.
-pub(super) fn check_host(
-    model: &Model,
-    name: &HostName,
-    tenant: &TenantName,
-    view: View,
-) -> Result<(), Obstruction> {
-    let why = match model.host(name) {
-        Err(unknown) => Some(unknown.detail),
-        Ok(_) if model.adapters(name).is_empty() => Some(format!(
-            "{name} is not cabled to any fabric; add it to a fabric agent's configuration"
-        )),
-        Ok(_) if view == View::Idle => off_limits(model, name, tenant),
-        Ok(host) => {
-            let agent = || model.agent_trouble(&AgentId::Host(name.clone()));
-            let stuck = || Some(format!("{name} needs a restart: {}", model.stuck_on(name)?));
-            let blind = || {
-                let mut fabrics = model.adapters(name).into_iter().map(|(fabric, _)| fabric);
-                let fabric =
-                    fabrics.find(|it| model.must_find_slots(name, it) && !host.is_gated())?;
-                Some(format!(
-                    "{name} needs the gate, because fabric {fabric} does not say where devices land; \
-                     see `laneyard hosts check {name}`"
-                ))
-            };
-            (host.maintenance.as_ref().map(|why| format!("{name} is in maintenance: {why}")))
-                .or_else(|| closed_to(model, name, tenant))
-                .or_else(|| unknown_user(model, name, tenant))
-                .or_else(|| agent().filter(|_| !host.changes_only_while_off()))
-                .or_else(stuck)
-                .or_else(blind)
-        }
-    };
-    why.map_or(Ok(()), |why| Err(Obstruction::Host { host: name.clone(), why }))
-}
-
-/// Foreign devices may be any tenant's, such as those of a composition that a restore has lost.
-fn unknown_user(model: &Model, host: &HostName, tenant: &TenantName) -> Option<String> {
-    let is_its = model.owner_of(host) == Some(tenant) || model.tenants_on(host).contains(tenant);
-    if model.tenants.len() == 1 || is_its {
-        return None;
-    }
-    let foreign = model.adapters(host).into_iter().find_map(|(fabric, adapter)| {
-        let is_here = |it: &&Device| matches!(model.binding(it), Some(Binding::Bound { upstream, .. }) if *upstream == adapter.port);
-        model.devices_in(fabric).filter(is_here).find(|it| model.standing(it).0 == DeviceState::Foreign)
-    })?;
-    Some(format!(
-        "{host} has the foreign device {}, which may be another tenant's until it is adopted",
-        foreign.id
-    ))
 }

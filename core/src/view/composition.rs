@@ -84,6 +84,7 @@ pub fn outline(model: &Model, composition: &Composition) -> rest::Composition {
         memory: memory::of_composition(model, composition),
         mounts,
         paths: Vec::new(),
+        reasons: Vec::new(),
     }
 }
 

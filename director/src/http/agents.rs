@@ -19,6 +19,10 @@ use super::extract::{Document, Path, invalid};
 use super::{App, Reply, auth, refuse};
 use crate::secret;
 use crate::serve::Peer;
+use crate::writer::Letter;
+
+/// The usual buffer is 128 KiB, for each agent, and is zeroed for each read.
+const READ_BYTES: usize = 4096;
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 
@@ -79,7 +83,7 @@ pub(super) async fn session(
     let agent = AgentId::new(kind, &name).map_err(invalid)?;
     let (_, certificate) = identify(&app, &agent, peer)?;
     let upgrade = upgrade.map_err(invalid)?.max_message_size(AGENT_MESSAGE_BYTES);
-    Ok(upgrade.on_upgrade(async move |mut socket| {
+    Ok(upgrade.read_buffer_size(READ_BYTES).on_upgrade(async move |mut socket| {
         let session = SessionId(secret::number());
         if let Err(why) = converse(&app, &mut socket, &agent, session, certificate).await {
             tracing::debug!("the session of {agent} has ended: {why}");
@@ -97,7 +101,7 @@ async fn converse(
     session: SessionId,
     certificate: Fingerprint,
 ) -> Result<(), Failure> {
-    let (outbox, mut orders) = watch::channel(None);
+    let (outbox, mut orders) = watch::channel(Letter::default());
     let Some(first) = timeout(SILENCE, socket.recv()).await? else { return Ok(()) };
     let AgentMessage::Hello(hello) = serde_json::from_str(first?.to_text()?)? else {
         return Err("a session starts with a greeting".into());
@@ -115,7 +119,7 @@ async fn converse(
                         _ => Ok(()),
                     };
                 }
-                let orders = orders.borrow_and_update().clone();
+                let orders = orders.borrow_and_update().lock().ok().and_then(|mut it| it.take());
                 if let Some(orders) = orders {
                     send(socket, &orders).await?;
                 }

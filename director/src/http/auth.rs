@@ -139,6 +139,9 @@ pub(super) async fn authenticate(
     let is_a_read = [Method::GET, Method::HEAD].contains(request.method());
     caller.check(&token.tenant, !is_a_read && !HARMLESS.contains(&request.uri().path()))?;
     model.tenant(&caller.tenant)?;
+    // A request may wait for an hour, and a snapshot would keep all that has changed since.
+    drop(model);
+    let _turn = app.turns.for_request(request.method(), request.uri().path())?;
     let actor = Actor(caller.name.clone());
     request.extensions_mut().insert(caller);
     let mut response = next.run(request).await;

@@ -4,25 +4,24 @@ use std::time::Duration;
 
 use axum::Json;
 use axum::extract::State;
-use axum::http::{StatusCode, header};
-use axum::response::{IntoResponse, Response};
+use axum::http::StatusCode;
 use laneyard_api::limits::QUEUE_TIME;
-use laneyard_api::rest::{Composition, CompositionState, DeviceList, Page, Renewal, Right};
-use laneyard_api::{Code, CompositionId, CompositionName, HostName, Kind, Period, Spec};
-use laneyard_core::records::{self, CompositionKey, Stage};
-use laneyard_core::view::{self, Outcome};
-use laneyard_core::{Action, Model, Precondition};
+use laneyard_api::rest::{Composition, CompositionState, DeviceList, Page, Renewal};
+use laneyard_api::{CompositionName, HostName, Period, Spec};
+use laneyard_core::records::Stage;
+use laneyard_core::{Action, Model, view};
 use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::auth::{Caller, Operator};
+use super::changes::{Change, Force, carry_out, decompose, guarding_data, show};
 use super::extract::{
     self, Both, Conditions, Document, Flag, Listing, Nothing, Paging, Path, Query, Searching, Wait,
     deadline, is_set,
 };
-use super::{App, Reply, refuse};
+use super::{App, Reply};
 
 const USUAL_QUEUE_TIME: Duration = Duration::from_secs(24 * 3600);
 
@@ -55,24 +54,6 @@ struct Filter {
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-struct Change {
-    /// How long to hold the reply while work is in progress: up to an hour.
-    wait: Option<Period>,
-    /// Answer with what would be done, and do nothing.
-    #[param(value_type = Option<bool>)]
-    dry_run: Option<Flag>,
-    /// Let a resize or removal give up drives, which erases them. Decomposing needs no leave,
-    /// and nor does a dry run.
-    #[param(value_type = Option<bool>)]
-    allow_erase: Option<Flag>,
-    /// Let this change shut down and start a host that cannot hot-plug, through its BMC. That ends
-    /// every job on the host. One that serves another tenant too is never restarted.
-    #[param(value_type = Option<bool>)]
-    allow_restart: Option<Flag>,
-}
-
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
 struct Creation {
     /// With `false`, a composition that exists with another request is refused, not changed.
     #[param(value_type = Option<bool>)]
@@ -95,76 +76,6 @@ impl Creation {
             None => Ok(is_set(self.queue).then_some(USUAL_QUEUE_TIME)),
         }
     }
-}
-
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-struct Force {
-    /// With the right `force`: unbind devices that are in use, or whose host is silent. That can
-    /// crash the host and lose unwritten data.
-    #[param(value_type = Option<bool>)]
-    force: Option<Flag>,
-}
-
-impl Change {
-    fn is_dry_run(&self) -> bool {
-        is_set(self.dry_run)
-    }
-
-    /// A dry run is how people find out what would be erased, so it needs no leave.
-    fn may_erase(&self) -> bool {
-        is_set(self.allow_erase) || self.is_dry_run()
-    }
-}
-
-/// One who may not erase another tenant's data may end only what holds none, and as it is now.
-fn guarding_data(
-    app: &App,
-    caller: &Caller,
-    key: &CompositionKey,
-    only_if: Precondition,
-) -> Reply<Precondition> {
-    let Err(refusal) = caller.require_leave_to_erase() else { return Ok(only_if) };
-    let model = app.writer.snapshot();
-    let Ok(it) = model.composition(key) else {
-        return Ok(Precondition { absent: true, ..only_if });
-    };
-    let shown = view::outline(&model, it);
-    if shown.claims.iter().any(|claim| [Kind::Nvme, Kind::Memory].contains(&claim.kind)) {
-        return Err(refusal);
-    }
-    let is_expected = only_if
-        .matches
-        .iter()
-        .all(|tags| tags.iter().any(|tag| [&it.etag, "*"].contains(&tag.as_str())));
-    Ok(Precondition {
-        matches: Some(Vec::from_iter(is_expected.then(|| it.etag.clone()))),
-        ..only_if
-    })
-}
-
-async fn submit(
-    app: &App,
-    caller: &Caller,
-    key: &CompositionKey,
-    action: Action,
-    change: &Change,
-) -> Reply<Model> {
-    if is_set(change.allow_erase) {
-        caller.require_leave_to_erase()?;
-    }
-    let accepted = app.act(caller, action, change.is_dry_run()).await?;
-    if let Ok(asked) = accepted.composition(key)
-        && is_set(change.allow_restart)
-        && !change.is_dry_run()
-    {
-        let leave = Action::AllowRestart(key.clone(), asked.id.clone());
-        let allowed = app.act(caller, leave, false).await?;
-        if allowed.composition(key).is_ok_and(|it| it.etag == asked.etag) {
-            return Ok(allowed);
-        }
-    }
-    Ok(accepted)
 }
 
 /// List compositions
@@ -212,7 +123,7 @@ async fn get_composition(
     let key = caller.key(name);
     let at_rest =
         |model: &Model| model.composition(&key).ok().is_none_or(|it| it.stage == Stage::Settled);
-    let model = app.writer.until(deadline(wait)?, at_rest).await;
+    let model = app.writer.until_composition(&key, deadline(wait)?, at_rest).await;
     Ok(show(StatusCode::OK, &model, model.composition(&key)?))
 }
 
@@ -362,46 +273,6 @@ async fn renew_composition(
     Ok(show(StatusCode::OK, &model, model.composition(&key)?))
 }
 
-async fn carry_out(
-    app: &App,
-    caller: &Caller,
-    key: &CompositionKey,
-    action: Action,
-    change: &Change,
-) -> Reply {
-    let deadline = deadline(change.wait)?;
-    let accepted = submit(app, caller, key, action, change).await?;
-    let asked = accepted.composition(key)?;
-    if change.is_dry_run() {
-        return Ok(preview(app, &accepted, asked));
-    }
-    // An error that is there already is from an earlier request, which this one left as it was.
-    if asked.last_error.is_some() && asked.state == CompositionState::Ready {
-        return Ok(show(StatusCode::OK, &accepted, asked));
-    }
-    fn ours<'a>(
-        model: &'a Model,
-        asked: &records::Composition,
-    ) -> Option<&'a records::Composition> {
-        let found = model.composition(&asked.key).ok();
-        found.filter(|it| it.id == asked.id && it.stage != Stage::Decomposing)
-    }
-    let is_over = |it: &records::Composition| {
-        matches!(view::outcome(it), Outcome::Ready | Outcome::Failed(_))
-    };
-    let model = match change.wait {
-        Some(_) => app.writer.until(deadline, |model| ours(model, asked).is_none_or(is_over)).await,
-        None => accepted.clone(),
-    };
-    let cancelled = || refuse(Code::Conflict, format!("{key} was decomposed before it was ready"));
-    let composition = ours(&model, asked).ok_or_else(cancelled)?;
-    match view::outcome(composition) {
-        Outcome::Ready => Ok(show(StatusCode::OK, &model, composition)),
-        Outcome::InProgress => Ok(show(StatusCode::ACCEPTED, &model, composition)),
-        Outcome::RollingBack(problem) | Outcome::Failed(problem) => Err(problem.clone().into()),
-    }
-}
-
 /// Decompose or cancel a composition
 ///
 /// Its drives and memory are erased. A device that is in use stays until its user lets go. Repeatable, and
@@ -439,56 +310,4 @@ async fn release_host(
     Conditions(only_if): Conditions,
 ) -> Reply {
     decompose(&app, &caller, name, Some(host), only_if, how).await
-}
-
-async fn decompose(
-    app: &App,
-    caller: &Caller,
-    name: CompositionName,
-    host: Option<HostName>,
-    only_if: Precondition,
-    Both(change, Force { force }): Both<Change, Force>,
-) -> Reply {
-    let (key, deadline, force) = (caller.key(name), deadline(change.wait)?, is_set(force));
-    let only_if = guarding_data(app, caller, &key, only_if)?;
-    if force {
-        caller.require_right(Right::Force, "forcing")?;
-        // Straight after a start, every host would pass for silent.
-        app.warm_up().await;
-    }
-    let action = Action::Decompose { key: key.clone(), only_if, host: host.clone(), force };
-    let accepted = submit(app, caller, &key, action, &change).await?;
-    let Ok(asked) = accepted.composition(&key) else {
-        return Ok(StatusCode::NO_CONTENT.into_response());
-    };
-    if change.is_dry_run() {
-        return Ok(preview(app, &accepted, asked));
-    }
-    let is_left = |model: &Model, it: &records::Composition| {
-        it.stage == Stage::Decomposing
-            || host.as_ref().is_some_and(|host| view::outline(model, it).is_on(host))
-    };
-    let is_done = |model: &Model| {
-        model.composition(&key).ok().is_none_or(|it| it.id != asked.id || !is_left(model, it))
-    };
-    let model = app.writer.until(deadline, is_done).await;
-    Ok(match model.composition(&key).ok().filter(|it| it.id == asked.id) {
-        Some(it) if is_left(&model, it) => show(StatusCode::ACCEPTED, &model, it),
-        Some(it) => show(StatusCode::OK, &model, it),
-        None => StatusCode::NO_CONTENT.into_response(),
-    })
-}
-
-/// A dry run's own id and ETag would go to the next real change, so it shows the stored ones.
-fn preview(app: &App, model: &Model, planned: &records::Composition) -> Response {
-    let (id, etag) = match app.writer.snapshot().composition(&planned.key) {
-        Ok(stored) => (stored.id.clone(), stored.etag.clone()),
-        Err(_) => (CompositionId::dry_run(), String::new()),
-    };
-    Json(Composition { id, etag, ..view::composition(model, planned) }).into_response()
-}
-
-fn show(status: StatusCode, model: &Model, composition: &records::Composition) -> Response {
-    let etag = [(header::ETAG, format!("\"{}\"", composition.etag))];
-    (status, etag, Json(view::composition(model, composition))).into_response()
 }

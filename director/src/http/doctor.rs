@@ -1,7 +1,5 @@
 //! The route that judges a capture, as `laneyard doctor FILE` does.
 
-use std::sync::Arc;
-
 use axum::Json;
 use axum::extract::{Request, State};
 use laneyard_api::Code;
@@ -12,9 +10,6 @@ use utoipa_axum::routes;
 
 use super::extract::{Nothing, Query, body_of, invalid};
 use super::{App, Reply};
-
-/// How many are held in memory at once.
-pub(super) const CAPTURES: usize = 2;
 
 pub(super) fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new().routes(routes!(judge_capture))
@@ -31,10 +26,9 @@ async fn judge_capture(
     _: Query<Nothing>,
     request: Request,
 ) -> Reply<Json<MachineReport>> {
-    let busy = |_| Code::Overloaded.because(format!("{CAPTURES} captures are being read already"));
-    let turn = Arc::clone(&app.captures).try_acquire_owned().map_err(busy)?;
+    let turn = app.turns.captures.take()?;
     let capture = body_of(request, CAPTURE_BYTES).await?;
-    let report = super::off_thread(move || {
+    let report = app.turns.off_thread(move || {
         // The work goes on if its caller hangs up, so it keeps the turn.
         let _turn = turn;
         read_capture(&capture).map(|reading| reading.report(&gpus(&reading.machine)))

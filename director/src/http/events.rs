@@ -118,8 +118,8 @@ async fn stream_events(
     let (model, filter) = (app.writer.snapshot(), about.filter(&app, &caller)?);
     let after = after.map_or(model.sequence(), |after| after.min(model.sequence()));
 
-    let shown = is_set(changes).then_some(model);
-    let batches = stream::unfold((after, shown), move |(after, shown)| {
+    let (shown, turn) = (is_set(changes).then_some(model), app.turns.streams.take()?);
+    let batches = stream::unfold((after, shown, turn), move |(after, shown, turn)| {
         let (app, filter) = (app.clone(), filter.clone());
         async move {
             if shown.is_some() {
@@ -139,7 +139,7 @@ async fn stream_events(
             let events = events
                 .into_iter()
                 .map(|it| sse::Event::default().id(it.sequence.to_string()).json_data(it));
-            Some((stream::iter(events.chain(notice)), (seen, shown.map(|_| model))))
+            Some((stream::iter(events.chain(notice)), (seen, shown.map(|_| model), turn)))
         }
     });
     // A first line tells the client, and any proxy between, that the stream is open.

@@ -1,6 +1,7 @@
 //! Reading a request's path, query, conditions and body, with problems for whatever is wrong.
 
 use std::borrow::Cow;
+use std::cell::LazyCell;
 use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::str::FromStr;
@@ -69,13 +70,15 @@ impl<T: DeserializeOwned + IntoParams> FromRequestParts<App> for Query<T> {
     type Rejection = Refusal;
 
     async fn from_request_parts(parts: &mut Parts, _: &App) -> Reply<Self> {
-        let declared = T::into_params(|| None).into_iter().map(|parameter| parameter.name);
-        let known: BTreeSet<String> = declared.chain(["tenant".to_owned()]).collect();
+        let known = LazyCell::new(|| {
+            let declared = T::into_params(|| None).into_iter().map(|parameter| parameter.name);
+            declared.chain(["tenant".to_owned()]).collect::<BTreeSet<_>>()
+        });
         let mut fields = Map::new();
         for (name, value) in query_pairs(&parts.uri) {
             if !known.contains(&*name) {
                 let hint = match did_you_mean(&name, known.iter().map(String::as_str)) {
-                    hint if hint.is_empty() => format!("; this route takes {}", list(&known)),
+                    hint if hint.is_empty() => format!("; this route takes {}", list(&*known)),
                     hint => hint,
                 };
                 return Err(invalid(format!("unknown parameter `{}`{hint}", name.escape_debug())));
@@ -279,12 +282,12 @@ pub(super) struct Document<T>(pub(super) T);
 impl<T: DeserializeOwned + Send + 'static> FromRequest<App> for Document<T> {
     type Rejection = Refusal;
 
-    async fn from_request(request: Request, _: &App) -> Reply<Self> {
+    async fn from_request(request: Request, app: &App) -> Reply<Self> {
         let bytes = body_of(request, DOCUMENT_BYTES).await?;
         let read = if bytes.len() <= SMALL_DOCUMENT_BYTES {
             document::read(&bytes)
         } else {
-            super::off_thread(move || document::read(&bytes)).await?
+            app.turns.off_thread(move || document::read(&bytes)).await?
         };
         Ok(Self(read.map_err(Problem::from)?))
     }

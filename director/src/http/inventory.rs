@@ -92,7 +92,7 @@ async fn summarise(
 ) -> Reply<Json<Summary>> {
     let (model, now) = (app.writer.snapshot(), jiff::Timestamp::now());
     let mut summary =
-        super::off_thread(move || view::summary(&model, caller.confined_to(), now)).await?;
+        app.turns.off_thread(move || view::summary(&model, caller.confined_to(), now)).await?;
     if let Err(problem) = app.writer.can_write() {
         let concern = Concern {
             trouble: Trouble::Broken.into(),
@@ -229,6 +229,9 @@ async fn check_host(
 /// For operators. Runs the checker over the whole model.
 #[utoipa::path(get, path = "/check", tag = "inventory",
     responses((status = 200, description = "What is wrong: normally nothing.", body = CheckReport)))]
-async fn check(State(app): State<App>, _: Operator, _: Query<Nothing>) -> Json<CheckReport> {
-    Json(CheckReport { violations: laneyard_core::check(&app.writer.snapshot()) })
+async fn check(State(app): State<App>, _: Operator, _: Query<Nothing>) -> Reply<Json<CheckReport>> {
+    let model = app.writer.snapshot();
+    app.turns
+        .off_thread(move || Json(CheckReport { violations: laneyard_core::check(&model) }))
+        .await
 }

@@ -3,6 +3,7 @@
 mod access;
 mod agents;
 mod auth;
+mod changes;
 mod compositions;
 mod console;
 mod doctor;
@@ -18,6 +19,7 @@ mod session;
 mod site;
 mod sources;
 mod trace;
+mod turns;
 mod upkeep;
 mod volumes;
 
@@ -30,9 +32,9 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Extension, Json, Router, middleware};
 use laneyard_api::{Code, Problem};
-use laneyard_core::{Action, Input, Model, step};
+use laneyard_core::{Action, Input, Model, Step, step};
 use serde_json::{Value, json};
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::mpsc;
 use tokio::time::Instant;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_swagger_ui::SwaggerUi;
@@ -41,6 +43,7 @@ use self::auth::Caller;
 pub use self::openapi::openapi;
 pub use self::rehearsal::Rehearsal;
 pub(crate) use self::site::standby_router;
+use self::turns::Turns;
 use crate::store::StoreError;
 use crate::writer::Handle;
 use crate::{Error, Seat};
@@ -48,16 +51,27 @@ use crate::{Error, Seat};
 /// How long after a start requests wait for agents to reconnect, rather than find nothing free.
 const WARM_UP: Duration = Duration::from_secs(5);
 
+/// It is cloned several times for each request, so it is one pointer.
 #[derive(Clone)]
-pub(crate) struct App {
+pub(crate) struct App(Arc<Shared>);
+
+impl std::ops::Deref for App {
+    type Target = Shared;
+
+    fn deref(&self) -> &Shared {
+        &self.0
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Shared {
     pub(crate) writer: Handle,
     pub(crate) seat: Arc<Seat>,
     provider: Option<Arc<oidc::Provider>>,
     warm_at: Instant,
     /// Whether the listener that a request came in on has TLS.
     is_tls: bool,
-    captures: Arc<Semaphore>,
-    backups: Arc<Semaphore>,
+    turns: Arc<Turns>,
 }
 
 impl App {
@@ -66,9 +80,9 @@ impl App {
             let http = crate::outside_client(&settings.issuer, settings.ca.as_deref())?;
             Ok::<_, Error>(Arc::new(oidc::Provider { settings, http }))
         });
-        let [captures, backups] = [doctor::CAPTURES, 1].map(|most| Arc::new(Semaphore::new(most)));
+        let turns = Arc::new(Turns::new());
         let (provider, warm_at) = (provider.transpose()?, Instant::now() + WARM_UP);
-        Ok(Self { writer, seat, provider, warm_at, is_tls: true, captures, backups })
+        Ok(Self(Arc::new(Shared { writer, seat, provider, warm_at, is_tls: true, turns })))
     }
 
     async fn warm_up(&self) {
@@ -78,12 +92,17 @@ impl App {
     }
 
     /// Returns the model as the action leaves it, or as it would.
-    async fn act(&self, caller: &Caller, action: Action, dry_run: bool) -> Reply<Model> {
-        let input = Input::Request { actor: caller.name.clone(), action };
+    async fn act(&self, caller: &Caller, action: Action, dry_run: bool) -> Reply<Arc<Model>> {
         if dry_run {
-            return Ok(step(&self.writer.snapshot(), input, jiff::Timestamp::now())?.model);
+            return Ok(Arc::new(self.try_out(caller, action).await?.model));
         }
-        Ok(self.writer.submit(input).await?)
+        Ok(self.writer.submit(Input::Request { actor: caller.name.clone(), action }).await?)
+    }
+
+    async fn try_out(&self, caller: &Caller, action: Action) -> Reply<Step> {
+        let (model, input) =
+            (self.writer.snapshot(), Input::Request { actor: caller.name.clone(), action });
+        Ok(self.turns.off_thread(move || step(&model, input, jiff::Timestamp::now())).await??)
     }
 }
 
@@ -145,7 +164,7 @@ pub(crate) fn tls_router(app: App) -> Router {
 }
 
 pub(crate) fn demo_router(app: App, rehearsals: mpsc::Sender<Rehearsal>) -> Router {
-    router(App { is_tls: false, ..app }, Some(rehearsals))
+    router(App(Arc::new(Shared { is_tls: false, ..Shared::clone(&app) })), Some(rehearsals))
 }
 
 fn router(app: App, rehearsals: Option<mpsc::Sender<Rehearsal>>) -> Router {
@@ -181,12 +200,6 @@ fn router(app: App, rehearsals: Option<mpsc::Sender<Rehearsal>>) -> Router {
 
 fn refuse(code: Code, detail: String) -> Refusal {
     code.because(detail).into()
-}
-
-/// For work that would hold up other requests.
-async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Reply<T> {
-    let done = tokio::task::spawn_blocking(work).await;
-    done.map_err(|error| refuse(Code::Internal, error.to_string()))
 }
 
 async fn ready(State(app): State<App>) -> Reply<Json<Value>> {

@@ -18,7 +18,7 @@ use utoipa_axum::routes;
 
 use super::auth::Caller;
 use super::extract::{Nothing, Query, invalid};
-use super::{App, Reply, off_thread};
+use super::{App, Reply};
 use crate::stats::{BUCKETS, Histogram, OfTenant};
 
 pub(super) fn routes() -> OpenApiRouter<App> {
@@ -52,7 +52,9 @@ async fn report_usage(
     if from > to || from.year() < 0 {
         return Err(invalid(format!("there are no days from {from} to {to}")));
     }
-    off_thread(move || Json(view::usage(&model, caller.confined_to(), (from, to), now))).await
+    app.turns
+        .off_thread(move || Json(view::usage(&model, caller.confined_to(), (from, to), now)))
+        .await
 }
 
 /// Prometheus's text format.
@@ -92,7 +94,7 @@ impl Page {
 #[utoipa::path(get, path = "/metrics", tag = "inventory",
     responses((status = 200, description = "The metrics.", content_type = "text/plain", body = String)))]
 pub(super) async fn metrics(State(app): State<App>, caller: Caller, _: Query<Nothing>) -> Reply {
-    let text = off_thread(move || render(&app, &caller)).await?;
+    let text = app.turns.clone().off_thread(move || render(&app, &caller)).await?;
     Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response())
 }
 

@@ -45,8 +45,7 @@ async fn list_directors(State(app): State<App>, _: Query<Nothing>) -> Reply<Json
 #[utoipa::path(get, path = "/backup", tag = "site",
     responses((status = 200, description = "The backup.", content_type = "application/octet-stream", body = String)))]
 async fn back_up(State(app): State<App>, Admin(caller): Admin, _: Query<Nothing>) -> Reply {
-    let busy = |_| refuse(Code::Overloaded, "another backup is being taken".into());
-    let turn = app.backups.clone().try_acquire_owned().map_err(busy)?;
+    let turn = app.turns.backups.take()?;
     let take = async |folder: std::path::PathBuf| {
         let scratch = tempfile::TempDir::with_prefix_in(".unfinished-", folder)?;
         let path = scratch.path().join("backup");

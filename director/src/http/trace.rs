@@ -9,7 +9,6 @@ use tokio::time::Instant;
 use tracing::Instrument;
 
 use super::App;
-use crate::secret;
 
 const HEADER: &str = "x-request-id";
 const ID_BYTES: usize = 128;
@@ -24,7 +23,7 @@ pub(super) async fn trace(State(app): State<App>, request: Request, next: Next) 
             && it.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:".contains(c))
     };
     let given = request.headers().get(HEADER).and_then(|it| it.to_str().ok()).filter(is_plain);
-    let id = given.map_or_else(|| format!("{:016x}", secret::number()), str::to_owned);
+    let id = given.map_or_else(|| format!("{:016x}", fastrand::u64(..)), str::to_owned);
     // Without the query, which in a sign-in has a secret.
     let (method, path, began) =
         (request.method().clone(), request.uri().path().to_owned(), Instant::now());
@@ -41,6 +40,8 @@ pub(super) async fn trace(State(app): State<App>, request: Request, next: Next) 
         Method::GET | Method::HEAD if matches!(status, ..400 | 404 | 503) => {
             tracing::debug!(actor, status, code, milliseconds, "{method} {path}");
         }
+        // A flood is counted, and does not fill the log too.
+        _ if status == 429 => tracing::debug!(actor, status, code, "{method} {path}"),
         _ => tracing::info!(actor, status, code, milliseconds, "{method} {path}"),
     });
     response.headers_mut().extend(

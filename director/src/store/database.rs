@@ -76,7 +76,11 @@ impl Database {
                 "SELECT set_config('synchronous_commit', 'on', false) \
                      WHERE current_setting('synchronous_commit') = 'off'"
             }
-            false => "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL",
+            false => {
+                "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA temp_store = MEMORY; \
+                 PRAGMA cache_size = -8192; PRAGMA wal_autocheckpoint = 4096; \
+                 PRAGMA journal_size_limit = 33554432"
+            }
         };
         let connect = async {
             let mut connection = AnyConnection::connect_with(&self.options).await?;

@@ -1,17 +1,20 @@
 //! Who did what. Events are written with the change that they tell of, and read from a pool of
 //! their own so that no reader holds up the writer.
 
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 
 use jiff::Timestamp;
 use laneyard_api::rest::Event;
 use laneyard_api::{CompositionName, DeviceId, HostName, TenantName};
 use sqlx::{AnyConnection, AssertSqlSafe};
 
+use super::bulk::{self, Value};
 use super::{Database, StoreError};
 
 /// So many are dropped at a time, so that the writer never waits long.
 const BATCH: u32 = 1000;
+/// And so many by the writer itself.
+const STRIDE: u64 = 256;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Filter {
@@ -29,16 +32,33 @@ pub(super) async fn append(
     connection: &mut AnyConnection,
     events: &[Event],
 ) -> Result<(), StoreError> {
-    for event in events {
-        sqlx::query("INSERT INTO events VALUES ($1, $2, $3, $4, $5, $6)")
-            .bind(event.sequence.cast_signed())
-            .bind(text(event.tenant.as_ref()))
-            .bind(text(event.composition.as_ref()))
-            .bind(text(event.device.as_ref()))
-            .bind(text(event.host.as_ref()))
-            .bind(serde_json::to_string(event)?)
-            .execute(&mut *connection)
-            .await?;
+    let row = |event: &Event| {
+        Ok(vec![
+            Value::number(event.sequence),
+            Value::Text(text(event.tenant.as_ref())),
+            Value::Text(text(event.composition.as_ref())),
+            Value::Text(text(event.device.as_ref())),
+            Value::Text(text(event.host.as_ref())),
+            Value::Text(Some(serde_json::to_string(event)?)),
+        ])
+    };
+    let rows = events.iter().map(row).collect::<Result<_, StoreError>>()?;
+    let insert = "INSERT INTO events SELECT * FROM {rows} WHERE column1 IS NOT NULL";
+    bulk::run(connection, insert, rows).await.map(drop)
+}
+
+/// Drops the oldest events as new ones come, so that no load can outrun the limit on their number.
+pub(super) async fn make_room(
+    connection: &mut AnyConnection,
+    new: Range<u64>,
+    most: u64,
+) -> Result<(), StoreError> {
+    let [from, to] = [new.start, new.end].map(|it| it.saturating_sub(most) / STRIDE * STRIDE);
+    if from < to {
+        // Any that are older still are left from a higher limit, and are `forget`'s to drop.
+        let delete = "DELETE FROM events WHERE sequence <= $1 AND sequence < (SELECT MIN(sequence) FROM events) + $2";
+        let delete = sqlx::query(delete).bind(to.cast_signed()).bind((to - from).cast_signed());
+        delete.execute(connection).await?;
     }
     Ok(())
 }

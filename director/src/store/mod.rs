@@ -1,6 +1,7 @@
 //! The database: load everything, commit a batch, page the history. It is also the backstop, and
 //! refuses a deposed director and a device given out twice whatever the core has decided.
 
+mod bulk;
 mod copy;
 mod database;
 mod history;
@@ -57,11 +58,12 @@ impl StoreError {
 pub(crate) struct Store {
     line: Line,
     epoch: i64,
+    max_events: u64,
 }
 
 impl Store {
-    pub(crate) fn new(database: &Database, epoch: i64) -> Self {
-        Self { line: Line::to(database), epoch }
+    pub(crate) fn new(database: &Database, epoch: i64, max_events: u64) -> Self {
+        Self { line: Line::to(database), epoch, max_events }
     }
 
     /// For a database that no other director can be using.
@@ -69,7 +71,7 @@ impl Store {
         let mut line = Line::to(database);
         let lead = line.lead().await?;
         let epoch = line.seize(&lead, url).await?.ok_or(StoreError::Deposed)?;
-        Ok(Self { line, epoch })
+        Ok(Self { line, epoch, max_events: u64::MAX })
     }
 
     /// It writes first, which waits for the outcome of any commit that was cut short.
@@ -78,12 +80,9 @@ impl Store {
         let load = async |connection: &mut AnyConnection| {
             let counts = sqlx::query_as("SELECT generation, sequence FROM leader");
             let (generation, sequence): (i64, i64) = counts.fetch_one(&mut *connection).await?;
-            let records = rows::load(connection).await?;
-            Ok(Model::load(
-                Generation(generation.cast_unsigned()),
-                sequence.cast_unsigned(),
-                records,
-            ))
+            let mut model =
+                Model::load(Generation(generation.cast_unsigned()), sequence.cast_unsigned(), []);
+            rows::load(connection, &mut model).await.map(|()| model)
         };
         tokio::time::timeout(PATIENCE, self.line.with(load))
             .await
@@ -103,15 +102,15 @@ impl Store {
             .bind(after.sequence().cast_signed())
             .bind(self.epoch)
             .bind(before.generation().0.cast_signed());
+        let max_events = self.max_events;
         let commit = async |connection: &mut AnyConnection| {
             let mut tx = connection.begin().await?;
             if advance.execute(&mut *tx).await?.rows_affected() != 1 {
                 return Err(StoreError::Deposed);
             }
-            for change in changes {
-                rows::apply(&mut tx, change).await?;
-            }
+            rows::apply(&mut tx, changes).await?;
             history::append(&mut tx, events).await?;
+            history::make_room(&mut tx, before.sequence()..after.sequence(), max_events).await?;
             Ok(tx.commit().await?)
         };
         tokio::time::timeout(PATIENCE, self.line.with(commit))

@@ -1,23 +1,41 @@
 //! Records as rows. SQL is put together only from the names in this file; values are always bound.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use laneyard_core::Change;
+use futures_util::TryStreamExt;
 use laneyard_core::records::Record;
-use sqlx::{AnyConnection, AssertSqlSafe};
+use laneyard_core::{Change, Model};
+use sqlx::{AnyConnection, Row};
 
 use super::StoreError;
+use super::bulk::{self, Value};
 
-enum Value {
-    Text(String),
-    Number(u64),
-}
+/// Each comes after those that it refers to.
+const TABLES: [&str; 16] = [
+    "terms",
+    "tenants",
+    "tokens",
+    "agents",
+    "fabrics",
+    "hosts",
+    "devices",
+    "compositions",
+    "allocations",
+    "claims",
+    "volumes",
+    "mounts",
+    "banks",
+    "regions",
+    "sources",
+    "usage",
+];
 
 type Key = Vec<(&'static str, Value)>;
 
 fn locate(record: &Record) -> (&'static str, Key) {
-    let text = |column, value: &dyn ToString| (column, Value::Text(value.to_string()));
-    let number = |column, value: u64| (column, Value::Number(value));
+    let text = |column, value: &dyn ToString| (column, Value::Text(Some(value.to_string())));
+    let number = |column, value: u64| (column, Value::number(value));
     match record {
         Record::Term(it) => ("terms", vec![text("id", &it.id)]),
         Record::Tenant(it) => ("tenants", vec![text("name", &it.name)]),
@@ -58,14 +76,17 @@ fn locate(record: &Record) -> (&'static str, Key) {
     }
 }
 
-pub(super) async fn load(connection: &mut AnyConnection) -> Result<Vec<Record>, StoreError> {
-    let mut records = Vec::new();
+pub(super) async fn load(
+    connection: &mut AnyConnection,
+    model: &mut Model,
+) -> Result<(), StoreError> {
     macro_rules! load {
         ($($table:literal => $kind:ident),+) => {$(
-            let bodies = sqlx::query_scalar::<_, String>(concat!("SELECT body FROM ", $table));
-            for body in bodies.fetch_all(&mut *connection).await? {
-                records.push(Record::$kind(Arc::new(serde_json::from_str(&body)?)));
+            let mut rows = sqlx::query(concat!("SELECT body FROM ", $table)).fetch(&mut *connection);
+            while let Some(row) = rows.try_next().await? {
+                model.extend([Record::$kind(Arc::new(serde_json::from_str(row.try_get(0)?)?))]);
             }
+            drop(rows);
         )+};
     }
     load!(
@@ -75,52 +96,102 @@ pub(super) async fn load(connection: &mut AnyConnection) -> Result<Vec<Record>, 
         "allocations WHERE device LIKE 'memory-%'" => Piece, "banks" => Bank, "regions" => Region,
         "volumes" => Volume, "mounts" => Mount, "usage" => Usage, "sources" => Source
     );
-    Ok(records)
+    Ok(())
 }
 
-/// Each change must touch exactly one row. If it does not, model and database have parted ways.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Verb {
+    Delete,
+    Insert,
+    Update,
+}
+
+/// What some changes come to for each row.
+fn net(changes: &[Change]) -> Result<BTreeMap<(&'static str, Key), (Verb, &Record)>, StoreError> {
+    let mut rows = BTreeMap::new();
+    for change in changes {
+        let (Change::Insert(record) | Change::Update(record) | Change::Delete(record)) = change;
+        let row = locate(record);
+        let verb = match (rows.remove(&row).map(|(verb, _)| verb), change) {
+            (Some(Verb::Insert), Change::Delete(_)) => continue,
+            (None, Change::Insert(_)) | (Some(Verb::Insert), Change::Update(_)) => Verb::Insert,
+            (None | Some(Verb::Update), Change::Update(_))
+            | (Some(Verb::Delete), Change::Insert(_)) => Verb::Update,
+            (None | Some(Verb::Update), Change::Delete(_)) => Verb::Delete,
+            _ => return Err(refusal(row.0, &[row.1])),
+        };
+        rows.insert(row, (verb, record));
+    }
+    Ok(rows)
+}
+
+/// Each row must be found as the model had it. If one is not, the two have parted ways.
 pub(super) async fn apply(
     connection: &mut AnyConnection,
-    change: &Change,
+    changes: &[Change],
 ) -> Result<(), StoreError> {
-    const NO_OVERLAP: &str = "WHERE NOT EXISTS (SELECT 1 FROM allocations \
-                              WHERE device = $1 AND last_chunk >= $2 AND first_chunk <= $3)";
-    let (Change::Insert(record) | Change::Update(record) | Change::Delete(record)) = change;
-    let (table, key) = locate(record);
-    let each = |part: fn(&str, usize) -> String, separator| {
+    let mut groups: BTreeMap<_, (Vec<Key>, Vec<&Record>)> = BTreeMap::new();
+    for (number, ((table, key), (verb, record))) in net(changes)?.into_iter().enumerate() {
+        let rank = TABLES.iter().position(|it| *it == table).unwrap_or(TABLES.len());
+        let rank = if verb == Verb::Delete { TABLES.len() - rank } else { rank };
+        // A statement does not see its own rows, so pieces, which could overlap, go one by one.
+        let alone = (verb == Verb::Insert && matches!(record, Record::Piece(_))).then_some(number);
+        let (keys, records) = groups.entry((verb, rank, table, alone)).or_default();
+        keys.push(key);
+        records.push(record);
+    }
+    for ((verb, _, table, _), (keys, records)) in groups {
+        let mut rows = Vec::new();
+        for (key, record) in keys.iter().zip(records) {
+            let body = (verb != Verb::Delete).then(|| serde_json::to_string(record)).transpose()?;
+            let key = key.iter().map(|(_, value)| value.clone());
+            rows.push(key.chain(body.map(|it| Value::Text(Some(it)))).collect());
+        }
+        if bulk::run(connection, &statement(verb, table, &keys[0]), rows).await?
+            != keys.len() as u64
+        {
+            return Err(refusal(table, &keys));
+        }
+    }
+    Ok(())
+}
+
+fn statement(verb: Verb, table: &str, key: &Key) -> String {
+    let each = |part: &dyn Fn(&str, usize) -> String, separator| {
         let parts = key.iter().zip(1..).map(|((column, _), number)| part(column, number));
         parts.collect::<Vec<_>>().join(separator)
     };
-    let this_row = || each(|column, number| format!("{column} = ${number}"), " AND ");
-    let body = key.len() + 1;
-    let sql = match change {
-        Change::Insert(_) => format!(
-            "INSERT INTO {table} ({}, body) SELECT {}, ${body} {}",
-            each(|column, _| column.to_owned(), ", "),
-            each(|_, number| format!("${number}"), ", "),
-            if matches!(record, Record::Allocation(_) | Record::Piece(_)) {
-                NO_OVERLAP
-            } else {
-                ""
-            },
+    let columns = each(&|column, _| column.to_owned(), ", ");
+    match verb {
+        Verb::Delete => {
+            format!("DELETE FROM {table} WHERE ({columns}) IN (SELECT * FROM {{rows}})")
+        }
+        Verb::Insert => format!(
+            "INSERT INTO {table} ({columns}, body) SELECT * FROM {{rows}} WHERE column1 IS NOT NULL{}",
+            match table {
+                "allocations" => {
+                    " AND NOT EXISTS (SELECT 1 FROM allocations \
+                     WHERE device = column1 AND last_chunk >= column2 AND first_chunk <= column3)"
+                }
+                _ => "",
+            }
         ),
-        Change::Update(_) => format!("UPDATE {table} SET body = ${body} WHERE {}", this_row()),
-        Change::Delete(_) => format!("DELETE FROM {table} WHERE {}", this_row()),
+        Verb::Update => format!(
+            "UPDATE {table} SET body = column{} FROM {{rows}} WHERE {}",
+            key.len() + 1,
+            each(&|column, number| format!("{column} = column{number}"), " AND "),
+        ),
+    }
+}
+
+/// Without bodies, because this is logged, and a source's has a secret.
+fn refusal(table: &str, keys: &[Key]) -> StoreError {
+    let name = |key: &Key| {
+        let parts = key.iter().filter_map(|(_, value)| match value {
+            Value::Text(text) => text.clone(),
+            Value::Number(number) => number.map(|it| it.to_string()),
+        });
+        parts.collect::<Vec<_>>().join("/")
     };
-    let mut query = sqlx::query(AssertSqlSafe(sql));
-    for (_, value) in &key {
-        query = match value {
-            Value::Text(text) => query.bind(text.clone()),
-            Value::Number(number) => query.bind(number.cast_signed()),
-        };
-    }
-    if !matches!(change, Change::Delete(_)) {
-        query = query.bind(serde_json::to_string(record)?);
-    }
-    match query.execute(connection).await?.rows_affected() {
-        1 => Ok(()),
-        // This is logged, and a source may have a secret.
-        _ if let Record::Source(it) = record => Err(StoreError::Refused(it.key.to_string())),
-        _ => Err(StoreError::Refused(format!("{table}: {}", serde_json::to_string(record)?))),
-    }
+    StoreError::Refused(format!("{table}, at one of {}", laneyard_api::list(keys.iter().map(name))))
 }

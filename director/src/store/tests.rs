@@ -1,7 +1,9 @@
 //! One suite for both databases.
 
-use laneyard_api::{Span, TermId, Uuid};
-use laneyard_core::records::{Holder, Piece};
+use std::collections::BTreeMap;
+
+use laneyard_api::{Kind, Span, TermId, Uuid};
+use laneyard_core::records::{Holder, Holding, Piece, Record, Usage};
 use laneyard_core::{Input, Step, step};
 use laneyard_lab::Postgres;
 use sqlx::Executor;
@@ -83,7 +85,65 @@ async fn the_database_refuses_overlapping_allocations_and_keeps_none_of_the_batc
         let refused = store.commit(same, &[chunks(0, 0), chunks(first, last)], &[]).await;
         assert!(matches!(refused, Err(StoreError::Refused(_))), "{first} to {last}");
     }
+    let together = store.commit(same, &[chunks(0, 5), chunks(5, 9)], &[]).await;
+    assert!(matches!(together, Err(StoreError::Refused(_))));
     store.commit(same, &[chunks(0, 9), chunks(20, 29)], &[]).await.unwrap();
+}
+
+async fn any_batch_of_changes_leaves_what_they_would_one_by_one(on: Engine) {
+    let (database, _folder) = on.fresh().await;
+    let (mut store, model) = take_over(&database, 1).await;
+    let (mut random, mut expected) = (fastrand::Rng::with_seed(1), BTreeMap::new());
+    let usage = |day: i64, amount| {
+        let day = jiff::civil::date(2026, 1, 1) + jiff::Span::new().days(day);
+        let totals = vec![Holding { kind: Kind::Gpu, model: None, amount }];
+        Record::from(Usage { tenant: Default::default(), day, totals })
+    };
+    for size in [1, 2, 5, 17, 65, 600, 600] {
+        let change = |_| {
+            let day = random.i64(0..200);
+            let record = usage(day, random.u64(..1000));
+            match expected.insert(day, record.clone()) {
+                None => Change::Insert(record),
+                Some(_) if random.bool() => Change::Update(record),
+                Some(_) => Change::Delete(expected.remove(&day).unwrap()),
+            }
+        };
+        store.commit((&model, &model), &Vec::from_iter((0..size).map(change)), &[]).await.unwrap();
+        let loaded = store.load().await.unwrap();
+        assert!(
+            loaded
+                .records()
+                .filter(|it| matches!(it, Record::Usage(_)))
+                .eq(expected.values().cloned())
+        );
+    }
+    let absent = || usage(999, 0);
+    for wrong in [
+        vec![Change::Update(absent())],
+        vec![Change::Delete(absent())],
+        vec![Change::Insert(absent()), Change::Insert(absent())],
+    ] {
+        assert!(matches!(
+            store.commit((&model, &model), &wrong, &[]).await,
+            Err(StoreError::Refused(_))
+        ));
+    }
+}
+
+async fn the_writer_keeps_the_history_within_its_limit(on: Engine) {
+    let (database, _folder) = on.fresh().await;
+    let (mut store, mut model) = take_over(&database, 1).await;
+    let first = history(&database).await.remove(0);
+    store.max_events = 300;
+    for _ in 0..20 {
+        let new = (1..=70).map(|it| Event { sequence: model.sequence() + it, ..first.clone() });
+        let after = Model::load(model.generation(), model.sequence() + 70, []);
+        store.commit((&model, &after), &[], &Vec::from_iter(new)).await.unwrap();
+        model = after;
+    }
+    let kept = Vec::from_iter(history(&database).await.iter().map(|it| it.sequence));
+    assert_eq!(kept, Vec::from_iter(1025..=model.sequence()));
 }
 
 async fn a_database_from_a_later_version_is_refused(on: Engine) {
@@ -164,6 +224,8 @@ on_both! {
     a_deposed_director_can_neither_write_nor_come_back,
     the_lead_goes_only_to_one_who_has_seen_the_leaders_last_sign_of_life,
     the_database_refuses_overlapping_allocations_and_keeps_none_of_the_batch,
+    any_batch_of_changes_leaves_what_they_would_one_by_one,
+    the_writer_keeps_the_history_within_its_limit,
     a_database_from_a_later_version_is_refused,
     an_upgrade_first_leaves_a_backup_in_the_old_schema,
     a_backup_has_everything_and_can_take_the_place_of_another_database,

@@ -2,7 +2,6 @@
 
 mod api;
 mod captures;
-mod guest;
 mod kernel;
 mod slurm;
 

@@ -41,19 +41,20 @@ pub(super) struct Rig {
     pristine: Hardware,
     instant: bool,
     saved: tokio::sync::Mutex<Saved>,
-    state: StateDir,
+    /// Without one, nothing is saved.
+    state: Option<StateDir>,
 }
 
 impl Rig {
     pub(super) fn new(
         pristine: Hardware,
         cxl_agent: Option<AgentId>,
-        state: StateDir,
+        state: Option<StateDir>,
         instant: bool,
         presses: mpsc::Sender<Press>,
     ) -> Result<Self, Error> {
-        let (mut hardware, saved) =
-            (pristine.clone(), state.read::<Saved>(FILE)?.unwrap_or_default());
+        let saved = state.as_ref().map(|it| it.read::<Saved>(FILE)).transpose()?;
+        let (mut hardware, saved) = (pristine.clone(), saved.flatten().unwrap_or_default());
         hardware.counter = saved.counter;
         for (name, condition) in
             saved.servers.iter().filter(|(name, _)| pristine.servers.contains_key(name))
@@ -107,6 +108,7 @@ impl Rig {
 
     /// Changes that end together share one write.
     pub(super) async fn save(&self) -> Result<(), Error> {
+        let Some(state) = &self.state else { return Ok(()) };
         let mut saved = self.saved.lock().await;
         let now = {
             let (hardware, pristine) = (self.hardware(), &self.pristine);
@@ -129,7 +131,7 @@ impl Rig {
             }
         };
         if *saved != now {
-            self.state.write(FILE, &now).await?;
+            state.write(FILE, &now).await?;
             *saved = now;
         }
         Ok(())

@@ -248,7 +248,7 @@ impl Demo {
     fn agent_named(&self, name: &str, kinds: &str) -> Result<(AgentId, Arc<Rig>), Error> {
         let is_it =
             |id: &AgentId| id.name() == name && kinds.contains(&id.kind().as_str().to_uppercase());
-        let (id, rig) = self.rigs.iter().find(|(id, _)| is_it(id)).ok_or_else(|| {
+        let (id, rig) = self.fleet.rigs.iter().find(|(id, _)| is_it(id)).ok_or_else(|| {
             let what = kinds
                 .split(' ')
                 .next_back()
@@ -361,7 +361,7 @@ impl Demo {
             }
             (kind, _) => {
                 let runs = !matches!(kind, Kind::Off | Kind::Silence) || !is_on;
-                self.stop_agent(&id).await;
+                self.fleet.stop_agent(&id).await;
                 if let (Kind::Reboot | Kind::Off | Kind::Iommu | Kind::Acs, AgentId::Host(host)) =
                     (kind, &id)
                 {
@@ -375,7 +375,7 @@ impl Demo {
                     hardware.set_power(host, runs);
                 }
                 if runs {
-                    self.start_agent(&id).await?;
+                    self.fleet.start_agent(&id).await?;
                 }
             }
         }

@@ -3,34 +3,28 @@
 
 mod backends;
 mod faults;
+mod fleet;
 mod switch;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::time::Duration;
 
-use laneyard_agent::{DirectorUrl, Settings, StateDir, is_enrolled};
+use laneyard_agent::{StateDir, is_enrolled};
 use laneyard_api::Invalid;
-use laneyard_api::agent::AgentId;
+use laneyard_client::Client;
 use laneyard_client::tls::Trust;
-use laneyard_client::{Client, Method};
 use laneyard_director::{Director, Rehearsal, listen};
 use serde_json::json;
 use tokio::sync::mpsc;
-use tokio::task::JoinSet;
-use tracing::Instrument;
 
-use self::backends::{Host, Press, Rig};
 pub use self::faults::FAULTS;
-use self::switch::Switch;
+pub use self::fleet::Fleet;
 use crate::rack::{Layout, Rack};
 
 const BACKUP: &str = "backup.db";
 const CLIENT: &str = "client.json";
 const TOKEN: &str = "token.json";
-const POLL: Duration = Duration::from_millis(10);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -67,18 +61,14 @@ pub struct Options {
 pub struct Demo {
     pub url: String,
     pub token: String,
-    /// Stopped before the director, so that they do not complain of losing it. Each set has one task.
-    agents: BTreeMap<AgentId, JoinSet<()>>,
+    /// Stopped before the director, so that its agents do not complain of losing it.
+    fleet: Fleet,
     /// Absent only while it is being restarted.
     director: Option<Director>,
     /// For users and for agents. They outlive a director, so that its restart refuses no caller.
     listeners: [TcpListener; 2],
-    rigs: BTreeMap<AgentId, Arc<Rig>>,
-    failures: Channel<laneyard_agent::Error>,
     rehearsals: Channel<Rehearsal>,
-    presses: Channel<Press>,
     client: Client,
-    agents_url: DirectorUrl,
     state: StateDir,
 }
 
@@ -119,16 +109,11 @@ impl Demo {
         // One from an earlier run would say that this one is ready.
         let _ = std::fs::remove_file(options.data_dir.join(CLIENT));
         let mut demo = Self::open(state, users).await?;
-
-        let mut awaited = Vec::new();
-        for (copy, layout) in layouts.into_iter().enumerate() {
-            awaited.extend(demo.add_rack(layout, options.instant).await?);
-            // The first rack reports first, so that its devices have the same ids in every demo.
-            if copy == 0 {
-                demo.welcome(std::mem::take(&mut awaited)).await?;
-            }
+        (demo.fleet.instant, demo.fleet.keeps_hardware) = (options.instant, true);
+        tokio::select! {
+            installed = demo.fleet.install(&options.rack, options.racks) => installed?,
+            error = failure_of(&mut demo.director) => return Err(error),
         }
-        demo.welcome(awaited).await?;
         Ok(demo)
     }
 
@@ -145,16 +130,14 @@ impl Demo {
         state.write(TOKEN, &token).await?;
         let (agents, agents_address) = listen((Ipv4Addr::LOCALHOST, 0).into()).await?;
         let parsed = url.parse().map_err(|_| Invalid(format!("{url} is not a URL")))?;
+        let client = Client::new(&[parsed], &token, &Trust::System)?;
+        let agents_url = format!("https://{agents_address}").parse()?;
         let mut demo = Self {
-            client: Client::new(&[parsed], &token, &Trust::System)?,
-            agents_url: format!("https://{agents_address}").parse()?,
-            agents: BTreeMap::new(),
+            fleet: Fleet::new(client.clone(), agents_url, state.path().to_owned()),
+            client,
             director: None,
             listeners: [users.into_std()?, agents.into_std()?],
-            rigs: BTreeMap::new(),
-            failures: mpsc::channel(1),
             rehearsals: mpsc::channel(16),
-            presses: mpsc::channel(16),
             url,
             token,
             state,
@@ -183,134 +166,6 @@ impl Demo {
         self.serve(Director::open(&folder, self.url.clone()).await?)
     }
 
-    /// Returns the agents that it has started, the fabrics' first.
-    async fn add_rack(&mut self, layout: Layout, instant: bool) -> Result<Vec<AgentId>, Error> {
-        let fabrics = layout.fabrics.iter().cloned().map(AgentId::Fabric);
-        let cxl_agent = fabrics.clone().nth(1);
-        let all: Vec<_> = fabrics.chain(layout.hosts.keys().cloned().map(AgentId::Host)).collect();
-        let state = StateDir::open(&self.state.path().join("hardware").join(all[0].name()))?;
-        let rig =
-            Arc::new(Rig::new(layout.build(), cxl_agent, state, instant, self.presses.0.clone())?);
-        for id in &all {
-            self.rigs.insert(id.clone(), Arc::clone(&rig));
-            self.start_agent(id).await?;
-        }
-        Ok(all)
-    }
-
-    /// Unless its host is off, or runs none.
-    async fn start_agent(&mut self, id: &AgentId) -> Result<(), Error> {
-        let rig = Arc::clone(&self.rigs[id]);
-        if let AgentId::Host(name) = id
-            && !rig
-                .hardware()
-                .servers
-                .get(name)
-                .is_some_and(|it| it.has_agent && it.condition.is_on)
-        {
-            return Ok(());
-        }
-        let (settings, failures) = (self.settings(id).await?, self.failures.0.clone());
-        let agent = async move {
-            let Err(error) = match settings.id.clone() {
-                AgentId::Fabric(_) => {
-                    let is_cxl = rig.cxl_agent.as_ref() == Some(&settings.id);
-                    laneyard_fabric_agent::run(&settings, Arc::new(Switch(rig, is_cxl))).await
-                }
-                AgentId::Host(name) => {
-                    laneyard_host_agent::run(
-                        &settings,
-                        Host { rig, name },
-                        laneyard_host_agent::PATIENCE,
-                    )
-                    .await
-                }
-            };
-            let _ = failures.send(error).await;
-        };
-        self.agents
-            .entry(id.clone())
-            .or_default()
-            .spawn(agent.instrument(tracing::warn_span!("agent", %id)));
-        Ok(())
-    }
-
-    async fn stop_agent(&mut self, id: &AgentId) {
-        if let Some(mut task) = self.agents.remove(id) {
-            task.shutdown().await;
-        }
-    }
-
-    async fn press(&mut self, (host, is_on, done): Press) -> Result<(), Error> {
-        let id = AgentId::Host(host.clone());
-        let rig = Arc::clone(&self.rigs[&id]);
-        if rig.hardware().servers[&host].condition.is_on != is_on {
-            self.stop_agent(&id).await;
-            rig.hardware().set_power(&host, is_on);
-            rig.save().await?;
-            self.start_agent(&id).await?;
-        }
-        // Its fabric's agent may have been restarted since it asked.
-        let _ = done.send(());
-        Ok(())
-    }
-
-    async fn settings(&self, id: &AgentId) -> Result<Settings, Error> {
-        let state_dir = self.state.path().join(format!("{}s", id.kind())).join(id.name());
-        let mut token = None;
-        if !is_enrolled(&state_dir) {
-            let request = self.client.request(Method::POST, &["enrolments"]);
-            let reply = request.json(&json!({"kind": id.kind(), "name": id.name()})).send().await?;
-            token = Some(reply.json["token"].as_str().unwrap_or_default().parse()?);
-        }
-        Ok(Settings { id: id.clone(), director: self.agents_url.clone(), token, state_dir })
-    }
-
-    /// Waits for agents to report, adopts new fabrics, and says which hosts have no agent.
-    async fn welcome(&mut self, agents: Vec<AgentId>) -> Result<(), Error> {
-        for id in agents {
-            let shown = if self.agents.contains_key(&id) {
-                self.await_report(&id).await?
-            } else {
-                json!({})
-            };
-            let request = match &id {
-                AgentId::Fabric(name) if shown["adopted"] == false => {
-                    self.client.request(Method::POST, &["fabrics", name.as_str(), "adopt"])
-                }
-                AgentId::Host(name) if !self.rigs[&id].hardware().servers[name].has_agent => self
-                    .client
-                    .request(Method::PATCH, &["hosts", name.as_str()])
-                    .json(&json!({"agentless": true})),
-                _ => continue,
-            };
-            request.send().await?;
-        }
-        Ok(())
-    }
-
-    async fn await_report(&mut self, id: &AgentId) -> Result<serde_json::Value, Error> {
-        loop {
-            let shown = match self.client.get(&[&format!("{}s", id.kind()), id.name()]).send().await
-            {
-                Ok(reply) => reply.json,
-                Err(laneyard_client::Error::Refused(_)) => json!({}),
-                Err(other) => return Err(other.into()),
-            };
-            if let Some(problem) = shown["agent"]["problem"].as_str() {
-                return Err(Invalid(format!("{id} cannot act: {problem}")).into());
-            }
-            if shown["agent"]["state"] == "online" {
-                return Ok(shown);
-            }
-            tokio::select! {
-                Some(error) = self.failures.1.recv() => return Err(error.into()),
-                error = failure_of(&mut self.director) => return Err(error),
-                () = tokio::time::sleep(POLL) => {}
-            }
-        }
-    }
-
     /// Puts `client.json` in the data folder, which scripts take as the sign that all is ready.
     pub fn announce(&self) -> Result<(), Error> {
         self.write_client_file(&self.state.path().join(CLIENT))
@@ -335,9 +190,9 @@ impl Demo {
         loop {
             let result = tokio::select! {
                 error = failure_of(&mut self.director) => return error,
-                Some(error) = self.failures.1.recv() => return error.into(),
+                Some(error) = self.fleet.failures.1.recv() => return error.into(),
                 Some(rehearsal) = self.rehearsals.1.recv() => self.rehearse(rehearsal).await,
-                Some(press) = self.presses.1.recv() => self.press(press).await,
+                Some(press) = self.fleet.presses.1.recv() => self.fleet.press(press).await,
             };
             if let Err(error) = result {
                 return error;

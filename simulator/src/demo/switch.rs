@@ -213,7 +213,7 @@ mod tests {
         let (hardware, state) =
             (Rack::default().build().unwrap(), StateDir::open(folder.path()).unwrap());
         let rig = Arc::new(
-            Rig::new(hardware, None, state, true, tokio::sync::mpsc::channel(1).0).unwrap(),
+            Rig::new(hardware, None, Some(state), true, tokio::sync::mpsc::channel(1).0).unwrap(),
         );
         for is_cxl in [false, true] {
             assert!(conformance::check(&Switch(Arc::clone(&rig), is_cxl)).await >= 1);

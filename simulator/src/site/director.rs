@@ -28,7 +28,7 @@ impl Site {
             _ => None,
         };
         let mut batch = Batch::new(&self.model);
-        let result = batch.step(input, self.time());
+        let result = batch.step(input, self.time()).map(drop);
         result.inspect_err(|problem| assert!(problem.status < 500, "{problem}"))?;
         let mut effects = batch.finish();
         let is_commit = |effect: &Effect| matches!(effect, Effect::Store { changes, .. } if !changes.is_empty());

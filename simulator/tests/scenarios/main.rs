@@ -21,6 +21,7 @@ mod queue;
 mod racks;
 mod recovery;
 mod regions;
+mod replay;
 mod reports;
 mod room;
 mod seeds;

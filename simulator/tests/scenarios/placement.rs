@@ -1,7 +1,9 @@
 //! What the planner chooses, and how it refuses.
 
 use laneyard_api::list;
+use laneyard_core::{Action, Input, step};
 use laneyard_simulator::Site;
+use laneyard_simulator::site::key;
 
 use crate::racks::*;
 
@@ -96,4 +98,49 @@ fn a_refusal_gives_the_obstacle_the_amounts_and_a_request_that_fits() {
         let nearest = refusal.nearest.unwrap().to_string();
         assert!(site.compose("x", &nearest[1..nearest.len() - 1]).starts_with("ready"));
     }
+}
+
+fn reasons(site: &Site, spec: &str) -> String {
+    let spec = laneyard_api::document::read(format!("{{{spec}}}").as_bytes()).unwrap();
+    let (key, only_if) = (key("new"), Default::default());
+    let action = Action::Compose {
+        key,
+        only_if,
+        spec,
+        may_resize: true,
+        allow_erase: true,
+        queue_for: None,
+    };
+    step(&site.model, Input::Request { actor: "x".into(), action }, site.time())
+        .unwrap()
+        .reasons
+        .join(" ")
+}
+
+#[test]
+fn a_dry_run_says_which_host_and_switch_it_chose_and_what_was_wrong_with_the_next_best() {
+    let mut site = site();
+    site.compose("first", "hosts: h1, devices: [{kind: gpu, ids: gpu-1}]");
+    assert_eq!(
+        reasons(&site, "hosts: {count: 1}, devices: [{kind: gpu, count: 3, model: H100}]"),
+        "h2 is the idlest host that matches. h2 gets its devices under switch a. The next best, \
+         switch b, would leave 1 GPU free there, not 0; large gaps are kept for large requests."
+    );
+    assert_eq!(
+        reasons(&site, "hosts: h3, devices: [{kind: gpu, count: 7, model: H100}]"),
+        "h3 gets its devices under switches a, b: no one switch has them all free."
+    );
+}
+
+#[test]
+fn a_long_lease_goes_beside_another_and_a_short_one_into_the_smallest_hole() {
+    let mut site = Site::new(rack(3, &["H100 H100 H100 H100"; 2]));
+    site.compose("short", &format!("{}, lease: 1h", gpus("h1", 3)));
+    site.compose("long", &format!("{}, lease: 30h", gpus("h2", 2)));
+    let asking = |lease| reasons(&site, &format!("{}, lease: {lease}", gpus("h3", 1)));
+    assert!(asking("1h").starts_with("h3 gets its devices under switch a."));
+    assert!(asking("10h").starts_with(
+        "h3 gets its devices under switch b. The next best, switch a, would on average have 2.7 \
+         GPUs free beside it as other leases end, not 1.0"
+    ));
 }

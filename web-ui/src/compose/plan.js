@@ -66,6 +66,7 @@ export function Plan({ plan, before }) {
   );
   const findings = [...findingsOf(plan), ...plan.paths.flatMap((path) => path.findings)];
   const notes = distinct((plan.memory ?? []).flatMap((it) => it.rounding ?? []));
+  const reasons = (plan.reasons ?? []).slice(0, 2 * HOSTS_SHOWN);
   const more = plan.hosts.length - HOSTS_SHOWN;
 
   return html`<${Notice} tone="good" title="It fits"
@@ -82,7 +83,7 @@ export function Plan({ plan, before }) {
     <h3>Placement</h3>
     <${Facts} of=${Object.fromEntries(placement)} />
     ${more > 0 && html`<p class="muted">And ${more} more.</p>`}
-    ${notes.map((it) => html`<p class="muted"><${Prose} text=${it} /></p>`)}
+    ${[...reasons, ...notes].map((it) => html`<p class="muted"><${Prose} text=${it} /></p>`)}
     ${
       verdicts.length > 0 &&
       html`<h3>Paths from its GPUs, as predicted</h3>

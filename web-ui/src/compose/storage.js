@@ -4,7 +4,7 @@ import { html } from "../lib/html.js";
 import { Check, Choice, Field } from "../ui/form.js";
 
 /** @typedef {import("./draft.js").Entry} Entry */
-/** @typedef {(changes: Entry) => void} Set */
+/** @typedef {(changes: Entry) => void} Change */
 
 const GDS = [
   ["prefer", "Prefer"],

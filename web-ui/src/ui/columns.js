@@ -28,11 +28,16 @@ export const CREATED = {
   cell: (it) => ago(it.created_at),
 };
 
-/** @type {Column<{ spec: { labels?: Record<string, string> } }>} */
+/** @typedef {{ labels?: Record<string, string> }} Labelled */
+
+/** @param {Labelled | { spec: Labelled }} row */
+const labelsOf = (row) => ("spec" in row ? row.spec : row).labels;
+
+/** @type {Column<Labelled | { spec: Labelled }>} */
 export const LABELS = {
   title: "Labels",
-  text: (it) => pairs(it.spec.labels).join(", "),
-  cell: (it) => tags(it.spec.labels),
+  text: (it) => pairs(labelsOf(it)).join(", "),
+  cell: (it) => tags(labelsOf(it)),
   style: "prose",
   isOptional: true,
 };

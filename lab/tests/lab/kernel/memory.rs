@@ -7,7 +7,7 @@ use laneyard_lab::{Process, Site, column, eventually};
 use serde_json::Value;
 
 use super::{await_agents, await_free, await_obstacle, timed};
-use crate::guest::{Guest, build_initramfs};
+use laneyard_lab::guest::{Guest, build_initramfs};
 
 const MIB: u64 = 1 << 20;
 const AUTO_ONLINE: &str = "/sys/devices/system/memory/auto_online_blocks";

@@ -9,7 +9,7 @@ use std::time::Instant;
 use laneyard_lab::{Process, Site, column, eventually};
 use serde_json::Value;
 
-use crate::guest::{DRIVE, Guest, HotPlug, Iommu, STAND_IN, build_initramfs};
+use laneyard_lab::guest::{DRIVE, Guest, HotPlug, Iommu, STAND_IN, build_initramfs};
 
 const DRIVE_BYTES: usize = 64 << 20;
 

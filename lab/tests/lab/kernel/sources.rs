@@ -3,7 +3,7 @@
 use laneyard_lab::{Site, eventually};
 
 use super::timed;
-use crate::guest::{Guest, HotPlug, Iommu, build_initramfs};
+use laneyard_lab::guest::{Guest, HotPlug, Iommu, build_initramfs};
 
 const NQN: &str = "nqn.2026-01.org.example:set";
 /// The bytes 0 to 31, and their CRC.

@@ -7,7 +7,7 @@ use laneyard_lab::{Process, Site, column, eventually};
 use serde_json::Value;
 
 use super::{await_agents, await_obstacle, timed};
-use crate::guest::{Guest, HotPlug, Iommu, build_initramfs};
+use laneyard_lab::guest::{Guest, HotPlug, Iommu, build_initramfs};
 
 /// Two of these hold the smallest XFS that mkfs will make.
 const DRIVE_BYTES: u64 = 256 << 20;

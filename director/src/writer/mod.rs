@@ -1,6 +1,8 @@
 //! The one task that changes the model. It takes whatever inputs are queued, steps through them
 //! and commits once. The core puts that commit before any reply, refusal, snapshot or order.
 
+mod handle;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,109 +10,35 @@ use std::time::Duration;
 use jiff::Timestamp;
 use laneyard_api::agent::{AgentId, DirectorMessage};
 use laneyard_api::rest::Event;
-use laneyard_api::{Code, Problem, TermId};
+use laneyard_api::{Code, TermId};
+use laneyard_core::records::Record;
 use laneyard_core::{
-    Batch, Effect, Input, Model, SessionId, check_bookkeeping, check_lending, step,
+    Batch, Change, Effect, Input, Model, SessionId, check_bookkeeping, check_lending, step,
 };
-use tokio::sync::mpsc::error::TrySendError;
 use tokio::sync::{Notify, mpsc, oneshot, watch};
-use tokio::time::{Instant, interval, timeout_at};
+use tokio::time::{MissedTickBehavior, interval};
 
-use crate::stats::Stats;
+pub(crate) use self::handle::Handle;
+use self::handle::{Board, Job, Outcome};
 use crate::store::{Store, StoreError};
 use crate::{Error, secret};
 
-const QUEUE: usize = 4096;
 const BATCH: usize = 256;
 const TICK: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_millis(500);
 
-/// Holds only the newest state for an agent. Dropping it ends the session.
-pub(crate) type Outbox = watch::Sender<Option<DirectorMessage>>;
-
-struct Job {
-    input: Input,
-    /// Comes with `Input::Connected`.
-    outbox: Option<Outbox>,
-    reply: oneshot::Sender<Result<Model, Problem>>,
-}
-
-#[derive(Clone)]
-pub(crate) struct Handle {
-    queue: mpsc::Sender<Job>,
-    snapshots: watch::Receiver<Model>,
-    /// Why nothing can be written just now.
-    trouble: watch::Receiver<Option<String>>,
-    stats: Stats,
-}
+/// Holds only the newest state for an agent, until that is taken. Dropping it ends the session.
+pub(crate) type Outbox = watch::Sender<Letter>;
+pub(crate) type Letter = std::sync::Mutex<Option<DirectorMessage>>;
 
 pub(crate) struct Writer {
     store: Store,
-    model: Model,
-    queue: mpsc::Receiver<Job>,
-    snapshots: watch::Sender<Model>,
-    trouble: watch::Sender<Option<String>>,
-    stats: Stats,
+    model: Arc<Model>,
+    queue: mpsc::UnboundedReceiver<Job>,
+    board: Arc<Board>,
     /// Says that the lead may have been lost.
     doubt: Arc<Notify>,
     outboxes: BTreeMap<AgentId, (SessionId, Outbox)>,
-}
-
-impl Handle {
-    pub(crate) fn snapshot(&self) -> Model {
-        self.snapshots.borrow().clone()
-    }
-
-    pub(crate) fn can_write(&self) -> Result<(), Problem> {
-        if self.trouble.borrow().is_none() { Ok(()) } else { Err(self.unavailable()) }
-    }
-
-    fn unavailable(&self) -> Problem {
-        let why = self.trouble.borrow().clone().unwrap_or_else(|| "it is stopping".into());
-        Code::Unavailable.because(format!(
-            "the director cannot store changes, as {why}; repeat the request later"
-        ))
-    }
-
-    pub(crate) fn stats(&self) -> &Stats {
-        &self.stats
-    }
-
-    /// The first snapshot that satisfies `done`, or the latest at the deadline.
-    pub(crate) async fn until(&self, deadline: Instant, done: impl Fn(&Model) -> bool) -> Model {
-        let mut snapshots = self.snapshots.clone();
-        let _ = timeout_at(deadline, async {
-            // Judged on a copy, because the writer cannot publish while a snapshot is borrowed.
-            while !done(&{ snapshots.borrow_and_update().clone() }) {
-                snapshots.changed().await.ok()?;
-            }
-            Some(())
-        })
-        .await;
-        self.snapshot()
-    }
-
-    /// Returns the model as this input left it, once that is stored. A full queue is a refusal.
-    pub(crate) async fn submit(&self, input: Input) -> Result<Model, Problem> {
-        self.can_write()?;
-        let (reply, result) = oneshot::channel();
-        if let Err(TrySendError::Full(_)) = self.queue.try_send(Job { input, outbox: None, reply })
-        {
-            return Err(Code::Overloaded.because(format!("{QUEUE} changes are waiting already")));
-        }
-        result.await.unwrap_or_else(|_| Err(self.unavailable()))
-    }
-
-    /// For agents, which wait for room: their reports are what empties the queue of work.
-    pub(crate) async fn relay(
-        &self,
-        input: Input,
-        outbox: Option<Outbox>,
-    ) -> Result<Model, Problem> {
-        let (reply, result) = oneshot::channel();
-        self.queue.send(Job { input, outbox, reply }).await.map_err(|_| self.unavailable())?;
-        result.await.unwrap_or_else(|_| Err(self.unavailable()))
-    }
 }
 
 impl Writer {
@@ -118,27 +46,23 @@ impl Writer {
         mut store: Store,
         doubt: Arc<Notify>,
     ) -> Result<(Self, Handle), Error> {
-        let model = take_over(&mut store).await?;
-        let (sender, queue) = mpsc::channel(QUEUE);
-        let (snapshots, trouble) = (watch::Sender::new(model.clone()), watch::Sender::new(None));
-        let (stats, outboxes) = (Stats::default(), BTreeMap::new());
-        let handle = Handle {
-            queue: sender,
-            snapshots: snapshots.subscribe(),
-            trouble: trouble.subscribe(),
-            stats: stats.clone(),
-        };
-        Ok((Self { store, model, queue, snapshots, trouble, stats, doubt, outboxes }, handle))
+        let model = Arc::new(take_over(&mut store).await?);
+        let (board, (sender, queue)) =
+            (Arc::new(Board::new(model.clone())), mpsc::unbounded_channel());
+        let handle = Handle::new(sender, board.clone());
+        Ok((Self { store, model, queue, board, doubt, outboxes: BTreeMap::new() }, handle))
     }
 
     pub(crate) async fn run(mut self) -> Result<(), Error> {
         let mut ticks = interval(TICK);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
         loop {
             let mut jobs = Vec::new();
             tokio::select! {
                 taken = self.queue.recv_many(&mut jobs, BATCH) => if taken == 0 { return Ok(()) },
                 _ = ticks.tick() => {
-                    jobs.push(Job { input: Input::Tick, outbox: None, reply: oneshot::channel().0 });
+                    let reply = oneshot::channel().0;
+                    jobs.push(Job { input: Input::Tick, outbox: None, reply, _place: None });
                 }
                 () = self.doubt.notified() => self.recover(StoreError::OutOfReach).await?,
             }
@@ -150,37 +74,46 @@ impl Writer {
 
     /// If this fails, the replies are dropped, which their callers take as 503.
     async fn commit(&mut self, jobs: Vec<Job>) -> Result<(), StoreError> {
-        let (mut batch, mut replies, mut arrivals) =
-            (Batch::new(&self.model), Vec::new(), Vec::new());
-        for Job { input, outbox, reply } in jobs {
+        let mut batch = Batch::new(&self.model);
+        let (mut replies, mut arrivals, mut changed) = (Vec::new(), Vec::new(), Vec::new());
+        for Job { input, outbox, reply, .. } in jobs {
             if let (Input::Connected { agent, session, .. }, Some(outbox)) = (&input, outbox) {
                 arrivals.push((agent.clone(), *session, outbox));
             }
-            replies.push((reply, batch.step(input, Timestamp::now())));
+            let is_a_request = matches!(input, Input::Request { .. });
+            let stepped = batch.step(input, Timestamp::now());
+            replies.push((reply, stepped.map(|it| is_a_request.then(|| Arc::new(it.clone())))));
         }
         for effect in batch.finish() {
             match effect {
                 Effect::Store { model, changes, events } => {
                     let stored = self.store.commit((&self.model, &model), &changes, &events).await;
-                    stored
-                        .inspect_err(|it| drop(self.trouble.send_replace(Some(it.in_brief()))))?;
+                    stored.inspect_err(|it| {
+                        drop(self.board.trouble.send_replace(Some(it.in_brief())))
+                    })?;
                     for event in &events {
-                        self.stats.follow(event);
+                        self.board.stats.follow(event);
                         log(event);
                     }
+                    changed = changes;
                 }
                 Effect::Publish(model) => {
-                    self.snapshots.send_replace(model.clone());
                     let stayed = arrivals
                         .drain(..)
                         .filter(|(agent, id, _)| model.session(agent) == Some(*id));
                     self.outboxes.extend(stayed.map(|(agent, id, outbox)| (agent, (id, outbox))));
-                    self.model = model;
+                    self.publish(model);
+                    for change in &changed {
+                        let (Change::Insert(it) | Change::Update(it) | Change::Delete(it)) = change;
+                        if let Record::Composition(it) = it {
+                            self.board.bell(&it.key).send_replace(());
+                        }
+                    }
                     replies.drain(..).for_each(answer);
                 }
                 Effect::Send(agent, orders) => match self.outboxes.get(&agent) {
                     Some((session, outbox)) if self.model.session(&agent) == Some(*session) => {
-                        outbox.send_replace(orders);
+                        outbox.send_replace(orders.into());
                     }
                     _ => drop(self.outboxes.remove(&agent)),
                 },
@@ -189,13 +122,18 @@ impl Writer {
         Ok(())
     }
 
+    fn publish(&mut self, model: Model) {
+        self.model = Arc::new(model);
+        self.board.snapshots.send_replace(self.model.clone());
+    }
+
     /// The commit may or may not have happened, so the model is read again as after a crash.
     async fn recover(&mut self, error: StoreError) -> Result<(), Error> {
-        self.trouble.send_replace(Some(error.in_brief()));
+        self.board.trouble.send_replace(Some(error.in_brief()));
         self.outboxes.clear();
         let mut error = Error::Store(error);
         let (mut ticks, mut said) = (interval(RETRY), String::new());
-        self.model = loop {
+        let model = loop {
             match error {
                 Error::Store(StoreError::Deposed) | Error::Inconsistent(_) => return Err(error),
                 // The log may be on the disk that is full.
@@ -209,14 +147,15 @@ impl Writer {
                 Err(next) => error = next,
             }
         };
-        self.snapshots.send_replace(self.model.clone());
-        self.trouble.send_replace(None);
+        self.publish(model);
+        self.board.bells.iter().for_each(|bell| bell.send_replace(()));
+        self.board.trouble.send_replace(None);
         tracing::info!("the database takes changes again");
         Ok(())
     }
 }
 
-fn answer((reply, result): (oneshot::Sender<Result<Model, Problem>>, Result<Model, Problem>)) {
+fn answer((reply, result): (oneshot::Sender<Outcome>, Outcome)) {
     if let Some(fault) = result.as_ref().err().filter(|it| it.code.is(Code::Internal)) {
         tracing::error!("{fault}");
     }
@@ -247,25 +186,58 @@ async fn take_over(store: &mut Store) -> Result<Model, Error> {
 
 #[cfg(test)]
 mod tests {
+    use futures_util::FutureExt;
     use laneyard_core::Action;
+    use laneyard_core::records::CompositionKey;
     use sqlx::{Connection, SqliteConnection};
 
     use super::*;
+
+    async fn start(path: &std::path::Path) -> (Writer, Handle) {
+        let database = crate::store::Database::sqlite(path).unwrap();
+        database.upgrade(path.parent().unwrap()).await.unwrap();
+        Writer::start(Store::take(&database, "").await.unwrap(), Arc::default()).await.unwrap()
+    }
+
+    fn request(action: Action) -> Input {
+        Input::Request { actor: "test".into(), action }
+    }
+
+    fn new_tenant(name: &str) -> Input {
+        let (name, only_if) = (name.parse().unwrap(), Default::default());
+        request(Action::PutTenant { name, only_if, settings: None })
+    }
+
+    #[tokio::test]
+    async fn a_full_queue_refuses_requests_but_takes_releases_and_reports_in_their_order() {
+        let folder = tempfile::tempdir().unwrap();
+        let (writer, handle) = start(&folder.path().join("db")).await;
+        let names = (0..handle::REQUESTS).map(|number| format!("t{number}"));
+        let mut waiting: Vec<_> =
+            names.map(|it| Box::pin(handle.submit(new_tenant(&it)))).collect();
+        assert!(waiting.iter_mut().all(|it| it.now_or_never().is_none()));
+        assert!(handle.submit(new_tenant("late")).await.unwrap_err().code.is(Code::Overloaded));
+
+        let key = CompositionKey { tenant: Default::default(), name: "a".parse().unwrap() };
+        let release =
+            Action::Decompose { key, only_if: Default::default(), host: None, force: false };
+        let mut release = Box::pin(handle.submit(request(release)));
+        let mut report = Box::pin(handle.relay(Input::Tick, None));
+        assert!((&mut release).now_or_never().is_none() && (&mut report).now_or_never().is_none());
+
+        tokio::spawn(writer.run());
+        let last = format!("t{}", handle::REQUESTS - 1).parse().unwrap();
+        assert!(release.await.unwrap().tenant(&last).is_ok() && report.await.is_ok());
+        assert!(handle.submit(new_tenant("late")).await.is_ok());
+    }
 
     #[tokio::test]
     async fn rule_1_what_could_not_be_stored_is_never_seen_and_the_writer_recovers() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("db");
-        let database = crate::store::Database::sqlite(&path).unwrap();
-        database.upgrade(folder.path()).await.unwrap();
-        let store = Store::take(&database, "").await.unwrap();
-        let (writer, handle) = Writer::start(store, Arc::default()).await.unwrap();
+        let (writer, handle) = start(&path).await;
         tokio::spawn(writer.run());
-        let create = |name: &str| {
-            let (name, only_if) = (name.parse().unwrap(), Default::default());
-            let action = Action::PutTenant { name, only_if, settings: None };
-            handle.submit(Input::Request { actor: "test".into(), action })
-        };
+        let create = |name: &str| handle.submit(new_tenant(name));
 
         let mut other = SqliteConnection::connect(path.to_str().unwrap()).await.unwrap();
         let fault = "CREATE TRIGGER fault BEFORE INSERT ON tenants WHEN NEW.name = 'lost' \

@@ -6,29 +6,29 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use laneyard_lab::{Process, Site, eventually};
+use crate::{Process, Site, eventually};
 
-pub(crate) const STAND_IN: &str = "1B36:0005";
-pub(crate) const DRIVE: &str = "1B36:0010";
+pub const STAND_IN: &str = "1B36:0005";
+pub const DRIVE: &str = "1B36:0010";
 /// The `uevent` files under the pooled ports.
 const POOLED: &str = "$(find /sys/devices/pci0000:00/0000:00:0[23].0 -path '*.0/uevent')";
 /// Where a guest finds the director. This address exists only inside QEMU.
 const DIRECTOR: &str = "192.0.2.100:7443";
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum HotPlug {
+pub enum HotPlug {
     Acpi,
     Native,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Iommu {
+pub enum Iommu {
     Absent,
     Passthrough,
     Translating,
 }
 
-pub(crate) struct Guest {
+pub struct Guest {
     name: &'static str,
     shell: BufReader<UnixStream>,
     _qemu: Process,
@@ -40,24 +40,39 @@ fn files() -> PathBuf {
     PathBuf::from(lab).join("guest")
 }
 
-pub(crate) fn build_initramfs(site: &Site) {
+pub fn build_initramfs(site: &Site) {
     let script = r#"
         cp -r "$1/root" root && cp init.sh root/init && chmod +x root/init
         strip -o root/bin/laneyard "$2"
         cc -O -Wall -o root/bin/poke poke.c
         ldd "$2" | grep -o '/[^ ]*' | xargs cp -L --parents -t root
         cd root && find . | cpio --quiet -o -H newc > ../initrd"#;
-    site.write("init.sh", include_str!("init.sh"));
-    site.write("poke.c", include_str!("poke.c"));
+    site.write("init.sh", include_str!("../guest/init.sh"));
+    site.write("poke.c", include_str!("../guest/poke.c"));
     let mut shell = Command::new("sh");
-    shell.args(["-ec", script, "sh"]).args([files(), crate::binary()]).current_dir(site.path(""));
+    shell
+        .args(["-ec", script, "sh"])
+        .args([files(), site.binary.clone()])
+        .current_dir(site.path(""));
     assert!(shell.status().unwrap().success(), "the initramfs could not be built");
+}
+
+/// Gives a guest's QEMU one command, behind Laneyard's back.
+pub fn qmp(site: &Site, guest: &str, command: &str, arguments: &str) {
+    let mut qmp = UnixStream::connect(site.path(format!("{guest}.own.qmp"))).unwrap();
+    let command = format!(r#"{{"execute":"{command}","arguments":{arguments}}}"#);
+    writeln!(qmp, r#"{{"execute":"qmp_capabilities"}}{command}"#).unwrap();
+    let replies =
+        BufReader::new(qmp).lines().map(Result::unwrap).filter(|it| !it.contains("event"));
+    for reply in replies.skip(1).take(2) {
+        assert!(reply.contains("return"), "{command}: {reply}");
+    }
 }
 
 impl Guest {
     /// Ports `dp0` and `dp1` are below one switch and `dp2` below another, which shares its root
     /// port. `rp1` is a root port. It has a drive of its own, and a bay for another.
-    pub(crate) fn boot(site: &Site, name: &'static str, hot_plug: HotPlug, iommu: Iommu) -> Self {
+    pub fn boot(site: &Site, name: &'static str, hot_plug: HotPlug, iommu: Iommu) -> Self {
         let acpi = if hot_plug == HotPlug::Acpi { "on" } else { "off" };
         let remapper = if iommu == Iommu::Absent { "" } else { "-device intel-iommu,intremap=off" };
         let passthrough = if iommu == Iommu::Passthrough { "iommu=pt" } else { "" };
@@ -80,7 +95,7 @@ impl Guest {
     }
 
     /// CXL root ports `cxl0` to `cxl2` share one host bridge, and its window of 4 GiB.
-    pub(crate) fn boot_with_cxl(site: &Site, name: &'static str) -> Self {
+    pub fn boot_with_cxl(site: &Site, name: &'static str) -> Self {
         // Linux commits no region under a hypervisor, and QEMU crashes without a NUMA node.
         // With fast strings, a copy would reach the device one byte at a time.
         let machine = "-machine q35,cxl=on -cpu max,-hypervisor,-erms,-fsrm,phys-bits=46 -m 1G
@@ -130,7 +145,7 @@ impl Guest {
     }
 
     /// Waits for the boot to end, then configures the host agent.
-    pub(crate) fn enrol(&mut self, site: &Site) {
+    pub fn enrol(&mut self, site: &Site) {
         self.await_boot();
         let config = site.ok(&format!("hosts enrol {}", self.name));
         let config = config.replace(site.login("url"), &format!("https://{DIRECTOR}"));
@@ -138,58 +153,50 @@ impl Guest {
     }
 
     /// `text` may have no single quotes.
-    pub(crate) fn write(&mut self, file: &str, text: &str) {
+    pub fn write(&mut self, file: &str, text: &str) {
         for line in text.lines() {
             self.sh(&format!("printf '%s\\n' '{line}' >>{file}"));
         }
     }
 
     /// The agent does not start by itself. Call `await_boot` next.
-    pub(crate) fn reboot(&mut self) {
+    pub fn reboot(&mut self) {
         writeln!(self.shell.get_mut(), "sync; reboot -f").unwrap();
     }
 
-    pub(crate) fn await_boot(&mut self) {
+    pub fn await_boot(&mut self) {
         self.read_output("booting");
     }
 
     /// Puts a drive in its own bay, as a technician would.
-    pub(crate) fn fill_own_bay(&self, site: &Site) {
-        let mut qmp = UnixStream::connect(site.path(format!("{}.own.qmp", self.name))).unwrap();
+    pub fn fill_own_bay(&self, site: &Site) {
         let drive = r#"{"driver":"nvme","bus":"bay","drive":"spare","serial":"OWN2"}"#;
-        writeln!(
-            qmp,
-            r#"{{"execute":"qmp_capabilities"}}{{"execute":"device_add","arguments":{drive}}}"#
-        )
-        .unwrap();
-        let replies =
-            BufReader::new(qmp).lines().map(Result::unwrap).filter(|it| !it.contains("event"));
-        assert_eq!(replies.skip(1).take(2).filter(|it| it.contains("return")).count(), 2);
+        qmp(site, self.name, "device_add", drive);
     }
 
     /// The serials of the drives that have their driver.
-    pub(crate) fn drives(&mut self) -> String {
+    pub fn drives(&mut self) -> String {
         self.sh("echo $(cat /sys/class/nvme/*/serial 2>/dev/null | sort)")
     }
 
     /// Of each pooled device, by PCI id.
-    pub(crate) fn drivers(&mut self) -> String {
+    pub fn drivers(&mut self) -> String {
         self.sh(&format!("for it in {POOLED}; do echo $(sed -n 's/^PCI_ID=//p' $it) $(sed -n 's/^DRIVER=//p' $it); done | grep -e {STAND_IN} -e {DRIVE} | sort"))
     }
 
-    pub(crate) fn start_agent(&mut self) {
+    pub fn start_agent(&mut self) {
         self.sh("laneyard host-agent --config /state/agent.yaml >/dev/ttyS0 2>&1 &");
     }
 
     /// As systemd would.
-    pub(crate) fn keep_agent_running(&mut self) {
+    pub fn keep_agent_running(&mut self) {
         self.sh(
             "while :; do laneyard host-agent --config /state/agent.yaml; done >/dev/ttyS0 2>&1 &",
         );
     }
 
     #[track_caller]
-    pub(crate) fn sh(&mut self, line: &str) -> String {
+    pub fn sh(&mut self, line: &str) -> String {
         writeln!(self.shell.get_mut(), "{line}").unwrap();
         self.read_output(line)
     }
@@ -212,7 +219,7 @@ impl Guest {
     }
 
     /// The PCI device ids of the pooled devices that its kernel lists.
-    pub(crate) fn pooled_devices(&mut self) -> Vec<String> {
+    pub fn pooled_devices(&mut self) -> Vec<String> {
         let listing = self.sh(&format!("sed -n 's/^PCI_ID=//p' {POOLED} | sort"));
         listing.lines().filter(|id| [STAND_IN, DRIVE].contains(id)).map(str::to_owned).collect()
     }
