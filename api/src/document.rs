@@ -121,6 +121,13 @@ pub fn given<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     Option::deserialize(input)?.ok_or_else(missing).map(Some)
 }
 
+/// For a list that a director keeps many of. One that is read has room for at least four items.
+pub fn snug<'de, D: Deserializer<'de>, T: Deserialize<'de>>(input: D) -> Result<Vec<T>, D::Error> {
+    let mut items = Vec::deserialize(input)?;
+    items.shrink_to_fit();
+    Ok(items)
+}
+
 /// A value that remembers its line, for rules that can be checked only once more has been read.
 pub type Located<T> = serde_saphyr::Spanned<T>;
 

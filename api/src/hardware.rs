@@ -141,6 +141,7 @@ pub struct Adapter {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Chassis {
     pub name: ChassisName,
+    #[serde(deserialize_with = "crate::document::snug")]
     pub slots: Vec<Slot>,
     /// What its lent devices may draw together.
     pub power_budget_watts: Option<u32>,
@@ -151,6 +152,7 @@ pub struct Slot {
     pub number: u32,
     pub port: Port,
     /// None in an empty slot, several on a card with its own bridge.
+    #[serde(deserialize_with = "crate::document::snug")]
     pub endpoints: Vec<Endpoint>,
 }
 
@@ -168,6 +170,7 @@ pub struct Endpoint {
     pub model: Option<String>,
     pub size_bytes: Option<ByteSize>,
     /// The memory BARs of its first function, where known.
+    #[serde(deserialize_with = "crate::document::snug")]
     pub bars: Vec<Bar>,
     /// Overrides the rated power that the id has.
     pub power_watts: Option<u32>,
@@ -342,6 +345,7 @@ pub struct HostFacts {
     pub hot_plug: bool,
     /// The most pooled devices that it may have at once.
     pub max_devices: Option<u32>,
+    #[serde(deserialize_with = "crate::document::snug")]
     pub ports: Vec<HotplugPort>,
     #[serde(default)]
     pub gate: Gate,

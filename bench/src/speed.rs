@@ -83,7 +83,7 @@ fn start_etcd(site: &Site) -> Result<(Process, String)> {
     );
     let etcd = site.spawn("etcd", &line);
     eventually("etcd to start", || {
-        site.read("etcd.log").contains("serving client traffic").then_some(())
+        site.read("etcd.log").contains("ready to serve client requests").then_some(())
     });
     Ok((etcd, format!("{ip}:12379")))
 }

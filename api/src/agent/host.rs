@@ -192,6 +192,7 @@ pub struct Attachment {
     pub device_path: Option<String>,
     pub serial: Option<String>,
     pub uuid: Option<String>,
+    #[serde(deserialize_with = "crate::document::snug")]
     pub bars: Vec<Bar>,
     /// The links between it and the processor.
     pub hops: Vec<Hop>,

@@ -136,7 +136,7 @@ async fn create_token(
         caller.require_right(right, &format!("giving the new token `{right}` among its rights"))?;
     }
     let action = Action::CreateToken(token);
-    let token = token_by_hash(&app.act(&caller, action, false).await?, hash)?;
+    let token = token_by_hash(&*app.act(&caller, action, false).await?, hash)?;
     Ok((StatusCode::CREATED, Json(Token { token: Some(secret), ..token })))
 }
 

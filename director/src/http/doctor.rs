@@ -2,7 +2,6 @@
 
 use axum::Json;
 use axum::extract::{Request, State};
-use laneyard_api::Code;
 use laneyard_api::doctor::MachineReport;
 use laneyard_topology::{CAPTURE_BYTES, gpus, read_capture};
 use utoipa_axum::router::OpenApiRouter;

@@ -33,7 +33,10 @@ const TABLES: [&str; 16] = [
 
 type Key = Vec<(&'static str, Value)>;
 
-fn locate(record: &Record) -> (&'static str, Key) {
+/// A table, and a row of it.
+type Place = (&'static str, Key);
+
+fn locate(record: &Record) -> Place {
     let text = |column, value: &dyn ToString| (column, Value::Text(Some(value.to_string())));
     let number = |column, value: u64| (column, Value::number(value));
     match record {
@@ -107,7 +110,7 @@ enum Verb {
 }
 
 /// What some changes come to for each row.
-fn net(changes: &[Change]) -> Result<BTreeMap<(&'static str, Key), (Verb, &Record)>, StoreError> {
+fn net(changes: &[Change]) -> Result<BTreeMap<Place, (Verb, &Record)>, StoreError> {
     let mut rows = BTreeMap::new();
     for change in changes {
         let (Change::Insert(record) | Change::Update(record) | Change::Delete(record)) = change;

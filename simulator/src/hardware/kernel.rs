@@ -10,7 +10,7 @@ use laneyard_core::agent::host::{
 use serde::{Deserialize, Serialize};
 
 use super::survey::unit_address;
-use super::{Deed, Flaw, Hardware, Unit};
+use super::{Card, Deed, Flaw, Hardware, Unit};
 
 pub const EXPORTER: &str = "dcgm-exporter";
 
@@ -119,18 +119,17 @@ impl Hardware {
 
     /// Several, if the entry does not say which slot and the kernel has several that fit.
     fn cards_under(&self, host: &HostName, item: &DeviceItem) -> Vec<Port> {
-        let could_be = |port: &Port| {
-            let card = &self.cards[port];
-            let slot = card.bound.as_ref().map(|it| it.slot);
+        let upstream = &self.servers[host].condition.upstream;
+        let could_be = |card: &Card| {
+            let Some(bound) = &card.bound else { return false };
             let is_alike = |it: &Unit| it.function.is_some() && it.endpoint.pci_id == item.pci_id;
-            match &item.besides {
-                Some(taken) => {
-                    slot.is_some_and(|it| !taken.contains(&it)) && card.units.iter().any(is_alike)
-                }
-                None => slot == item.slot,
-            }
+            let fits = match &item.besides {
+                Some(taken) => !taken.contains(&bound.slot) && card.units.iter().any(is_alike),
+                None => Some(bound.slot) == item.slot,
+            };
+            fits && bound.upstream == *upstream
         };
-        self.ports_of(host).into_iter().filter(could_be).collect()
+        self.cards.iter().filter(|(_, card)| could_be(card)).map(|(port, _)| port.clone()).collect()
     }
 
     pub(super) fn locate(&self, host: &HostName, item: &DeviceItem) -> Option<(Port, usize)> {

@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use jiff::civil::DateTime;
-use jiff::tz::TimeZone;
+use jiff::civil::{DateTime, date};
 use laneyard_api::document::{self, DocumentError};
 use laneyard_api::limits::{LEASE, TRACE_BYTES, TRACE_JOBS};
 
@@ -163,8 +162,8 @@ fn whole_number(text: &str) -> Option<u64> {
 
 /// Only the gaps between times matter, so the zone does not.
 fn moment(text: &str) -> Option<u64> {
-    let civil = || text.parse::<DateTime>().ok()?.to_zoned(TimeZone::UTC).ok();
-    seconds(text).or_else(|| civil()?.timestamp().as_second().try_into().ok())
+    let since_1970 = || Some(text.parse::<DateTime>().ok()?.duration_since(date(1970, 1, 1).into()));
+    seconds(text).or_else(|| since_1970()?.as_secs().try_into().ok())
 }
 
 fn length(text: &str) -> Option<u64> {

@@ -17,6 +17,7 @@ fn stage(lab: &Lab, mount: &str) -> Value {
 #[ignore = "needs SeaweedFS; run scripts/lab storage"]
 fn many_keys_empty_objects_and_odd_names_arrive_and_only_changes_are_fetched_again() {
     let lab = Lab::start();
+    // None has a backslash, which SeaweedFS would store as a slash.
     let odd = [
         "a b",
         "a+b",
@@ -28,7 +29,7 @@ fn many_keys_empty_objects_and_odd_names_arrive_and_only_changes_are_fetched_aga
         "'\"$(x)",
         "<&>",
         "..a",
-        "a\\b",
+        "a:b",
         "[1]*",
     ];
     let names = (0..1100).map(|it| format!("class-{}/{it}", it % 7)).chain(odd.map(str::to_owned));

@@ -27,10 +27,10 @@ fn carry(mut from: TcpStream, mut to: TcpStream, (state, moved): &(Mutex<State>,
         let mut state = moved.wait_while(state.lock().unwrap(), is_stalled).unwrap();
         state.bytes += count;
         for (old, new) in &state.swaps {
-            while let Some(at) =
-                buffer[..count].windows(old.len()).position(|it| it == old.as_bytes())
-            {
-                buffer[at..at + old.len()].copy_from_slice(new.as_bytes());
+            for at in 0..count {
+                if buffer[at..count].starts_with(old.as_bytes()) {
+                    buffer[at..at + old.len()].copy_from_slice(new.as_bytes());
+                }
             }
         }
         drop(state);

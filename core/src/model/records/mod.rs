@@ -160,6 +160,7 @@ pub struct Device {
     pub serial: Option<String>,
     pub uuid: Option<String>,
     pub size_bytes: Option<ByteSize>,
+    #[serde(deserialize_with = "laneyard_api::document::snug")]
     pub bars: Vec<Bar>,
     pub power_watts: Option<u32>,
     /// Why it is withheld from the pool.

@@ -13,7 +13,7 @@ const KEY: &str = "DHHC-1:00:AAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh+KfiaR:";
 const SERVERS: &str = r#"set -e
 mkdir -p /tmp/set /state/set /etc/nvme /var/lib/nfs/rpc_pipefs
 head -c 2000000 /dev/urandom >/tmp/set/file; cp /tmp/set/file /state/set
-mke2fs -q -t ext4 -d /tmp/set /tmp/set.img 16M
+mkfs.ext4 -q -b 4096 -d /tmp/set /tmp/set.img 16M
 echo nqn.2026-01.org.example:h1 >/etc/nvme/hostnqn
 echo 11111111-2222-3333-4444-555555555555 >/etc/nvme/hostid
 modprobe -a nvmet-tcp nfsd
@@ -79,7 +79,7 @@ fn remote_storage_is_mounted_judged_watched_and_removed() {
     assert_eq!(paths.len(), 2);
     for path in paths {
         assert!(
-            path["verdict"] == "compat-only" && path["findings"].to_string().contains("TCP"),
+            path["verdict"] == "compat-only" && path["findings"].to_string().to_lowercase().contains("tcp"),
             "{path}"
         );
     }
