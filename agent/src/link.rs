@@ -16,7 +16,9 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, interval, timeout};
 use tokio_rustls::TlsConnector;
 use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
-use tokio_tungstenite::tungstenite::{self, Message};
+use tokio_tungstenite::tungstenite::protocol::frame::Frame;
+use tokio_tungstenite::tungstenite::protocol::frame::coding::{Data, OpCode};
+use tokio_tungstenite::tungstenite::{self, Bytes, Message};
 use tracing::Instrument;
 
 use crate::{Backoff, Endpoint, Settings};
@@ -29,6 +31,7 @@ const HASTY_DIAL: Duration = Duration::from_secs(5);
 const FAILURES_BESIDE_A_STANDBY: u32 = 3;
 /// The usual buffer is 128 KiB, and is zeroed for each read.
 const READ_BYTES: usize = 4096;
+const FRAME_BYTES: usize = 2048;
 
 type Socket = tokio_tungstenite::WebSocketStream<tokio_rustls::client::TlsStream<TcpStream>>;
 type Failure = Box<dyn std::error::Error + Send + Sync>;
@@ -46,6 +49,15 @@ pub struct Status {
 }
 
 impl Status {
+    fn news_since<'a>(&'a self, sent: &'a Self) -> impl Iterator<Item = &'a AgentMessage> {
+        // An inventory is large, and is mostly the very one that was sent.
+        let is_same = |new: &AgentMessage, old: &AgentMessage| std::ptr::eq(new, old) || new == old;
+        let pairs = self.parts().into_iter().zip(sent.parts());
+        pairs.filter_map(move |(new, old)| {
+            new.filter(|new| !old.is_some_and(|old| is_same(new, old)))
+        })
+    }
+
     /// In the order that they are sent.
     fn parts(&self) -> [Option<&AgentMessage>; 4] {
         [
@@ -190,12 +202,8 @@ impl Dialler {
                 changed = self.status.changed() => {
                     changed?;
                     let status = self.status.borrow_and_update().clone();
-                    for (new, old) in status.parts().into_iter().zip(sent.parts()) {
-                        // An inventory is large, and is mostly the very one that was sent.
-                        let is_sent = |new| old.is_some_and(|old| std::ptr::eq(new, old) || new == old);
-                        if let Some(message) = new.filter(|new| !is_sent(*new)) {
-                            feed(&mut socket, message).await?;
-                        }
+                    for message in status.news_since(&sent) {
+                        feed(&mut socket, message).await?;
                     }
                     timeout(SILENCE, socket.flush()).await??;
                     sent = status;
@@ -242,7 +250,39 @@ impl Dialler {
     }
 }
 
-/// It goes with the next flush.
+/// It goes with the next flush. It is cut into frames, because the director's buffer for this agent
+/// stays as large as the largest of them.
 async fn feed(socket: &mut Socket, message: &AgentMessage) -> Result<(), Failure> {
-    Ok(timeout(SILENCE, socket.feed(Message::text(serde_json::to_string(message)?))).await??)
+    let (mut rest, mut kind) = (Bytes::from(serde_json::to_vec(message)?), Data::Text);
+    while !rest.is_empty() {
+        let part = rest.split_to(rest.len().min(FRAME_BYTES));
+        let frame = Frame::message(part, OpCode::Data(kind), rest.is_empty());
+        timeout(SILENCE, socket.feed(Message::Frame(frame))).await??;
+        kind = Data::Continue;
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use laneyard_api::agent::HostReport;
+
+    use super::*;
+
+    #[test]
+    fn only_what_has_changed_is_sent() {
+        let status = |problem: &str| Status {
+            description: Some(AgentMessage::Inventory(Default::default()).into()),
+            survey: Some(AgentMessage::HostSurvey(Arc::default())),
+            report: Some(AgentMessage::HostReport(HostReport {
+                problem: Some(problem.into()),
+                ..Default::default()
+            })),
+            ..Status::default()
+        };
+        let (first, second) = (status("one"), status("another"));
+        assert_eq!(first.news_since(&Status::default()).count(), 3);
+        assert_eq!(first.news_since(&status("one")).count(), 0);
+        assert!(second.news_since(&first).eq(&second.report));
+    }
 }

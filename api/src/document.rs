@@ -2,6 +2,7 @@
 //!
 //! JSON is read as the YAML that it is, so both get the same limits and the same messages.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::marker::PhantomData;
 
@@ -126,6 +127,16 @@ pub fn snug<'de, D: Deserializer<'de>, T: Deserialize<'de>>(input: D) -> Result<
     let mut items = Vec::deserialize(input)?;
     items.shrink_to_fit();
     Ok(items)
+}
+
+/// The same for a map, whose nodes are left half empty by keys that come in order.
+pub(crate) fn snug_map<'de, D, K, V>(input: D) -> Result<BTreeMap<K, V>, D::Error>
+where
+    D: Deserializer<'de>,
+    K: Deserialize<'de> + Ord,
+    V: Deserialize<'de>,
+{
+    Ok(BTreeMap::<K, V>::deserialize(input)?.into_iter().collect())
 }
 
 /// A value that remembers its line, for rules that can be checked only once more has been read.

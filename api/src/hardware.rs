@@ -179,7 +179,7 @@ pub struct Endpoint {
     pub is_blank: bool,
     /// Without this, a memory device is listed but cannot be lent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub memory: Option<MemoryFacts>,
+    pub memory: Option<Box<MemoryFacts>>,
 }
 
 /// A range of addresses that a device needs, aligned to its own size.

@@ -12,6 +12,7 @@ use crate::{Address, Bar, PciId};
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Machine {
+    #[serde(deserialize_with = "crate::document::snug_map")]
     pub functions: BTreeMap<Address, Function>,
     /// Whether the tree is NCCL's: one function for each switch, and no root ports or host bridges.
     pub is_outline: bool,

@@ -32,10 +32,10 @@ pub(crate) async fn serve_bare(file: &Path) -> Result<()> {
     let own = rcgen::generate_simple_self_signed([DIRECTOR_TLS_NAME.to_owned()])?;
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let fingerprint = Fingerprint::of(own.cert.der());
-    let cryptography = laneyard_client::tls::pinned(fingerprint).crypto_provider().clone();
-    let tls = rustls::ServerConfig::builder_with_provider(cryptography);
+    let tls = rustls::ServerConfig::builder_with_provider(laneyard_client::tls::provider());
     let tls = tls.with_safe_default_protocol_versions()?.with_no_client_auth();
-    let tls = tls.with_single_cert(vec![own.cert.der().clone()], own.signing_key.into())?;
+    // It is its own authority, which a client looks for in the rest of the chain.
+    let tls = tls.with_single_cert(vec![own.cert.der().clone(); 2], own.signing_key.into())?;
     let tls = tokio_rustls::TlsAcceptor::from(Arc::new(tls));
     println!("{} {fingerprint}", listener.local_addr()?);
     loop {

@@ -58,9 +58,11 @@ impl Trust {
 }
 
 /// Makes ring the process's cryptography, which reqwest expects to find installed.
-fn provider() -> Arc<CryptoProvider> {
+pub fn provider() -> Arc<CryptoProvider> {
     #[expect(deprecated, reason = "the other provider needs more than a C compiler to build")]
-    let ring = crypto::ring::default_provider();
+    let mut ring = crypto::ring::default_provider();
+    // A handshake with P-384 costs ten times as much, and after a restart every agent makes one.
+    ring.kx_groups.sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
     // Whoever came first has installed the same.
     let _ = ring.clone().install_default();
     Arc::new(ring)

@@ -125,8 +125,7 @@ impl Authority {
             None => (chain.clone(), key.clone_key()),
         };
 
-        #[expect(deprecated, reason = "the other provider needs more than a C compiler to build")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let provider = laneyard_client::tls::provider();
         let mut roots = RootCertStore::empty();
         roots.add(self.certificate.clone()).map_err(tls)?;
         // An agent that is enrolling has no certificate yet.

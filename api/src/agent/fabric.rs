@@ -49,7 +49,9 @@ pub struct FabricReport {
     /// Why the agent cannot act at all.
     pub problem: Option<String>,
     /// Every port that is not known to be unbound.
+    #[serde(deserialize_with = "crate::document::snug_map")]
     pub bindings: BTreeMap<Port, Binding>,
+    #[serde(deserialize_with = "crate::document::snug_map")]
     pub answers: BTreeMap<DeviceId, Answer<FabricOutcome>>,
     /// The links that are up, by their upper ends, where the switch can read them.
     pub hops: Vec<Hop>,

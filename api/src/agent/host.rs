@@ -116,6 +116,7 @@ pub struct DeviceItem {
 pub struct HostReport {
     /// Why the agent cannot act at all.
     pub problem: Option<String>,
+    #[serde(deserialize_with = "crate::document::snug_map")]
     pub answers: BTreeMap<EntryId, Answer<HostOutcome>>,
     /// How far each entry that is to be used has come.
     pub reached: BTreeMap<EntryId, Milestone>,

@@ -194,6 +194,16 @@ pub enum DirectorMessage {
     Dismissed(String),
 }
 
+impl DirectorMessage {
+    pub fn stamp_mut(&mut self) -> Option<&mut Stamp> {
+        match self {
+            Self::Fabric(desired) => Some(&mut desired.stamp),
+            Self::Host(orders) => Some(&mut orders.desired.stamp),
+            Self::Dismissed(_) => None,
+        }
+    }
+}
+
 /// An agent's answer to one entry. It counts only for the generation that it echoes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Answer<Outcome> {

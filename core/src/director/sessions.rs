@@ -4,10 +4,11 @@
 use std::sync::Arc;
 
 use laneyard_api::agent::{AgentId, AgentMessage, Hello, PROTOCOL_VERSION, SILENCE, Stamp};
+use laneyard_api::rest::Phase;
 use laneyard_api::{Code, Fingerprint, Problem, TenantName, TermId};
 
 use super::{adoption, health, hosts, inventory, memory, progress, tenants};
-use crate::model::records::{Host, Term};
+use crate::model::records::{Claim, Host, Term};
 use crate::model::{Model, Report, Session, SessionId, Subject, Transaction};
 
 pub(super) fn take_over(tx: &mut Transaction, term: TermId) {
@@ -109,7 +110,7 @@ pub(super) fn receive(
         (AgentId::Host(_), AgentMessage::HostSurvey(machine)) => {
             let survey = Some(machine);
             tx.observed_mut().put(agent, Session { survey, ..session });
-            tx.revisit_claims(agent);
+            tx.revisit_claims_but(agent, is_at_rest);
             return Ok(());
         }
         (AgentId::Host(_), AgentMessage::HostVitals(vitals)) => {
@@ -131,7 +132,9 @@ pub(super) fn receive(
         _ => return Err(Code::Forbidden.because(format!("{agent} may not send this message"))),
     };
     let was_impaired = session.problem().is_some();
-    let mut session = Session { report: Some(report), ..session };
+    let before = session.report.clone();
+    let mut session = Session { report: Some(report.clone()), ..session };
+    let before = before.filter(|_| !was_impaired && session.problem().is_none());
     health::watch_links(tx, agent, &mut session);
     health::watch_use(&mut session, tx.now);
     if let Some(why) = session.problem().filter(|_| !was_impaired) {
@@ -143,8 +146,15 @@ pub(super) fn receive(
         adoption::notice_foreign(tx, name);
         memory::health::notice_foreign(tx, name);
     }
-    tx.revisit_claims(agent);
+    // A report repeats all that still holds, and following that up would cost more than the rest.
+    let is_old_news = |it: &Claim| before.as_ref().is_some_and(|old| old.agrees_on(&report, it));
+    tx.revisit_claims_but(agent, |claim| is_at_rest(claim) && is_old_news(claim));
     Ok(())
+}
+
+/// Whether only a new answer about its own device could move it.
+fn is_at_rest(claim: &Claim) -> bool {
+    claim.phase == Phase::Ready && claim.fault.is_none() && !claim.finds_slot
 }
 
 pub(super) fn disconnect(tx: &mut Transaction, agent: &AgentId, id: SessionId) {

@@ -85,12 +85,12 @@ impl Model {
         fabric: &FabricName,
     ) -> impl Iterator<Item = (&Device, &MemoryFacts)> + use<'_> {
         let devices = self.by.memory.get(fabric).map(|id| &*self.devices[id]);
-        devices.filter_map(|device| Some((device, device.memory.as_ref()?)))
+        devices.filter_map(|device| Some((device, device.memory.as_deref()?)))
     }
 
     pub(crate) fn all_memory(&self) -> impl Iterator<Item = (&Device, &MemoryFacts)> {
         let [first, last] = [0, u32::MAX].map(|number| DeviceId { kind: Kind::Memory, number });
-        self.devices.range(first..=last).filter_map(|(_, it)| Some((&**it, it.memory.as_ref()?)))
+        self.devices.range(first..=last).filter_map(|(_, it)| Some((&**it, it.memory.as_deref()?)))
     }
 
     /// By offset.
@@ -247,7 +247,8 @@ impl Model {
         region: &Region,
         of: fn(&MemoryFacts) -> T,
     ) -> T {
-        let facts = region.stripes.iter().filter_map(|it| self.devices[&it.device].memory.as_ref());
+        let facts =
+            region.stripes.iter().filter_map(|it| self.devices[&it.device].memory.as_deref());
         facts.map(of).min().unwrap_or_default()
     }
 }

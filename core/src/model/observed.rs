@@ -62,6 +62,21 @@ pub(crate) enum Report {
     Host(Arc<HostReport>),
 }
 
+impl Report {
+    pub(crate) fn agrees_on(&self, other: &Self, claim: &Claim) -> bool {
+        let (device, entry) = (claim.device(), claim.device().into());
+        match (self, other) {
+            (Self::Fabric(one), Self::Fabric(other)) => {
+                one.answers.get(&device) == other.answers.get(&device)
+            }
+            (Self::Host(one), Self::Host(other)) => {
+                one.answers.get(&entry) == other.answers.get(&entry)
+            }
+            _ => false,
+        }
+    }
+}
+
 impl Observed {
     pub(crate) fn put(&mut self, agent: &AgentId, session: Session) {
         self.sessions.insert(agent.clone(), Arc::new(session));

@@ -270,7 +270,18 @@ impl Transaction {
 
     /// Only its own claims are looked up in an agent's report, so it cannot answer for another's.
     pub(crate) fn revisit_claims(&mut self, agent: &AgentId) {
-        let claims = self.claims_at(agent).map(|it| (it.fabric_port(), it.host.clone()));
+        self.revisit_claims_but(agent, |_| false);
+    }
+
+    pub(crate) fn revisit_claims_but(
+        &mut self,
+        agent: &AgentId,
+        is_spared: impl Fn(&Claim) -> bool,
+    ) {
+        let claims = self
+            .claims_at(agent)
+            .filter(|it| !is_spared(it))
+            .map(|it| (it.fabric_port(), it.host.clone()));
         let (ports, hosts): (Vec<_>, Vec<_>) = claims.unzip();
         self.ports_to_advance.extend(ports);
         self.hosts_to_review.extend(hosts);

@@ -12,14 +12,13 @@ use laneyard_api::agent::{
 use laneyard_api::limits::AGENT_MESSAGE_BYTES;
 use laneyard_api::{Code, Fingerprint};
 use laneyard_core::{Action, Input, SessionId};
-use tokio::sync::watch;
 use tokio::time::{Instant, interval, timeout};
 
 use super::extract::{Document, Path, invalid};
 use super::{App, Reply, auth, refuse};
 use crate::secret;
 use crate::serve::Peer;
-use crate::writer::Letter;
+use crate::writer::outbox;
 
 /// The usual buffer is 128 KiB, for each agent, and is zeroed for each read.
 const READ_BYTES: usize = 4096;
@@ -88,7 +87,7 @@ pub(super) async fn session(
         if let Err(why) = converse(&app, &mut socket, &agent, session, certificate).await {
             tracing::debug!("the session of {agent} has ended: {why}");
             // Both may fail if the agent or the writer has gone, and then nobody is left to tell.
-            let _ = send(&mut socket, &DirectorMessage::Dismissed(why.to_string())).await;
+            let _ = send(&mut socket, Some(DirectorMessage::Dismissed(why.to_string()))).await;
         }
         let _ = app.writer.relay(Input::Disconnected { agent, session }, None).await;
     }))
@@ -101,7 +100,7 @@ async fn converse(
     session: SessionId,
     certificate: Fingerprint,
 ) -> Result<(), Failure> {
-    let (outbox, mut orders) = watch::channel(Letter::default());
+    let (outbox, mut orders) = outbox();
     let Some(first) = timeout(SILENCE, socket.recv()).await? else { return Ok(()) };
     let AgentMessage::Hello(hello) = serde_json::from_str(first?.to_text()?)? else {
         return Err("a session starts with a greeting".into());
@@ -112,33 +111,37 @@ async fn converse(
     let (mut heard, mut beat) = (Instant::now(), interval(HEARTBEAT));
     loop {
         tokio::select! {
-            changed = orders.changed() => {
-                if changed.is_err() {
+            is_open = orders.news() => {
+                if !is_open {
                     return match app.writer.snapshot().session(agent) {
                         Some(other) if other != session => Err("another agent has its place".into()),
                         _ => Ok(()),
                     };
                 }
-                let orders = orders.borrow_and_update().lock().ok().and_then(|mut it| it.take());
-                if let Some(orders) = orders {
-                    send(socket, &orders).await?;
-                }
+                send(socket, orders.take()).await?;
             }
             message = socket.recv() => {
                 let Some(message) = message else { return Ok(()) };
                 if let Message::Text(text) = message? {
                     let (agent, message) = (agent.clone(), serde_json::from_str(&text)?);
+                    drop(text);
                     app.writer.relay(Input::Message { agent, session, message }, None).await?;
                 }
                 heard = Instant::now();
             }
-            _ = beat.tick() => if heard.elapsed() > SILENCE {
-                return Err("the agent has gone silent".into());
+            _ = beat.tick() => {
+                if heard.elapsed() > SILENCE {
+                    return Err("the agent has gone silent".into());
+                }
+                send(socket, orders.take()).await?;
             }
         }
     }
 }
 
-async fn send(socket: &mut WebSocket, message: &DirectorMessage) -> Result<(), Failure> {
-    Ok(timeout(SILENCE, socket.send(Message::text(serde_json::to_string(message)?))).await??)
+async fn send(socket: &mut WebSocket, message: Option<DirectorMessage>) -> Result<(), Failure> {
+    let Some(text) = message.map(|it| serde_json::to_string(&it)).transpose()? else {
+        return Ok(());
+    };
+    Ok(timeout(SILENCE, socket.send(Message::text(text))).await??)
 }

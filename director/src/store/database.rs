@@ -78,7 +78,7 @@ impl Database {
             }
             false => {
                 "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA temp_store = MEMORY; \
-                 PRAGMA cache_size = -8192; PRAGMA wal_autocheckpoint = 4096; \
+                 PRAGMA wal_autocheckpoint = 4096; \
                  PRAGMA journal_size_limit = 33554432"
             }
         };

@@ -85,9 +85,13 @@ pub(super) async fn load(
 ) -> Result<(), StoreError> {
     macro_rules! load {
         ($($table:literal => $kind:ident),+) => {$(
-            let mut rows = sqlx::query(concat!("SELECT body FROM ", $table)).fetch(&mut *connection);
-            while let Some(row) = rows.try_next().await? {
-                model.extend([Record::$kind(Arc::new(serde_json::from_str(row.try_get(0)?)?))]);
+            let rows = sqlx::query(concat!("SELECT body FROM ", $table)).fetch(&mut *connection);
+            // Taken one by one, each row would wake SQLite's thread.
+            let mut rows = rows.try_ready_chunks(64).map_err(|stopped| stopped.1);
+            while let Some(chunk) = rows.try_next().await? {
+                for row in chunk {
+                    model.extend([Record::$kind(Arc::new(serde_json::from_str(row.try_get(0)?)?))]);
+                }
             }
             drop(rows);
         )+};

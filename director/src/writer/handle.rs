@@ -12,7 +12,7 @@ use laneyard_core::{Input, Model};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
 use tokio::time::{Instant, timeout_at};
 
-use super::Outbox;
+use super::outbox::Outbox;
 use crate::stats::Stats;
 
 /// How many of each may be waiting to be stored.

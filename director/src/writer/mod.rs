@@ -2,34 +2,33 @@
 //! and commits once. The core puts that commit before any reply, refusal, snapshot or order.
 
 mod handle;
+mod outbox;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use laneyard_api::agent::{AgentId, DirectorMessage};
+use laneyard_api::agent::AgentId;
 use laneyard_api::rest::Event;
 use laneyard_api::{Code, TermId};
 use laneyard_core::records::Record;
 use laneyard_core::{
     Batch, Change, Effect, Input, Model, SessionId, check_bookkeeping, check_lending, step,
 };
-use tokio::sync::{Notify, mpsc, oneshot, watch};
+use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::time::{MissedTickBehavior, interval};
 
 pub(crate) use self::handle::Handle;
 use self::handle::{Board, Job, Outcome};
+use self::outbox::Outbox;
+pub(crate) use self::outbox::outbox;
 use crate::store::{Store, StoreError};
 use crate::{Error, secret};
 
 const BATCH: usize = 256;
 const TICK: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_millis(500);
-
-/// Holds only the newest state for an agent, until that is taken. Dropping it ends the session.
-pub(crate) type Outbox = watch::Sender<Letter>;
-pub(crate) type Letter = std::sync::Mutex<Option<DirectorMessage>>;
 
 pub(crate) struct Writer {
     store: Store,
@@ -111,9 +110,9 @@ impl Writer {
                     }
                     replies.drain(..).for_each(answer);
                 }
-                Effect::Send(agent, orders) => match self.outboxes.get(&agent) {
+                Effect::Send(agent, orders) => match self.outboxes.get_mut(&agent) {
                     Some((session, outbox)) if self.model.session(&agent) == Some(*session) => {
-                        outbox.send_replace(orders.into());
+                        outbox.put(orders);
                     }
                     _ => drop(self.outboxes.remove(&agent)),
                 },

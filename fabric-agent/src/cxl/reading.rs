@@ -54,7 +54,7 @@ fn describe(identity: Option<&Identity>, layout: &Layout, checkup: &Checkup) -> 
         facts.fault = checkup.fault.map(str::to_owned).or(facts.fault.take());
     }
     let serial = serial.map(|it| format!("{it:#x}"));
-    Endpoint { serial, size_bytes, memory, ..endpoint(pci_id, MEMORY_CLASS) }
+    Endpoint { serial, size_bytes, memory: memory.map(Box::new), ..endpoint(pci_id, MEMORY_CLASS) }
 }
 
 impl Cxl {

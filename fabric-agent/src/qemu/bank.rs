@@ -70,7 +70,7 @@ impl Bank {
             bars: Vec::new(),
             power_watts: None,
             is_blank: false,
-            memory: Some(MemoryFacts { power_epoch, fault, ..self.facts.clone() }),
+            memory: Some(MemoryFacts { power_epoch, fault, ..self.facts.clone() }.into()),
         }
     }
 

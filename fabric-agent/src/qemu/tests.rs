@@ -54,7 +54,7 @@ impl Bench {
 
     async fn facts(&self) -> MemoryFacts {
         let inventory = self.driver.observe().await.unwrap().inventory;
-        inventory.chassis[0].slots[0].endpoints[0].memory.clone().unwrap()
+        *inventory.chassis[0].slots[0].endpoints[0].memory.clone().unwrap()
     }
 }
 

@@ -106,7 +106,8 @@ impl Redfish {
         pool: &Pool,
     ) -> (Role, Loans) {
         for endpoint in &mut endpoints {
-            (endpoint.size_bytes, endpoint.memory) = pool.facts(self.max_sharers).unzip();
+            (endpoint.size_bytes, endpoint.memory) =
+                pool.facts(self.max_sharers).map(|(size, it)| (size, it.into())).unzip();
         }
         let loans = pool.loans(port, &zoning.topology.paths_at(port), &zoning.connections);
         let holder = if loans.is_some() { Holder::Nobody } else { Holder::Unknown };

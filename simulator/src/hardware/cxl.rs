@@ -53,7 +53,7 @@ impl Cxl {
     }
 
     pub fn facts(&self, port: &Port) -> Option<&MemoryFacts> {
-        self.endpoint(port)?.memory.as_ref()
+        self.endpoint(port)?.memory.as_deref()
     }
 
     pub fn upstream(&self, host: &HostName) -> Option<&Port> {

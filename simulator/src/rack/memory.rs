@@ -95,7 +95,7 @@ impl DeviceEntry {
             size_bytes: Some(size),
             is_blank: true,
             pci_id: PciId { vendor: 0xfff0, device: 1 },
-            memory: Some(facts),
+            memory: Some(facts.into()),
             ..Product::unknown(Kind::Memory).endpoint(Some(serial), Vec::new())
         }
     }

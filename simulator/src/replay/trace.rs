@@ -162,7 +162,8 @@ fn whole_number(text: &str) -> Option<u64> {
 
 /// Only the gaps between times matter, so the zone does not.
 fn moment(text: &str) -> Option<u64> {
-    let since_1970 = || Some(text.parse::<DateTime>().ok()?.duration_since(date(1970, 1, 1).into()));
+    let since_1970 =
+        || Some(text.parse::<DateTime>().ok()?.duration_since(date(1970, 1, 1).into()));
     seconds(text).or_else(|| since_1970()?.as_secs().try_into().ok())
 }
 

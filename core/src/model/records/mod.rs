@@ -173,7 +173,7 @@ pub struct Device {
     pub volume: Option<VolumeKey>,
     /// What its driver last said of a memory device.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub memory: Option<MemoryFacts>,
+    pub memory: Option<Box<MemoryFacts>>,
     /// The chunks that have ever had poison, in order, until an administrator admits them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub poisoned: Vec<Span>,

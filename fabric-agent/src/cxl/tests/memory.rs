@@ -51,7 +51,7 @@ fn device(reading: &Reading, number: u8) -> (&Endpoint, &Holder) {
 }
 
 async fn facts(cxl: &Cxl, number: u8) -> MemoryFacts {
-    device(&cxl.read().await.unwrap(), number).0.memory.clone().unwrap()
+    *device(&cxl.read().await.unwrap(), number).0.memory.clone().unwrap()
 }
 
 #[tokio::test]

@@ -79,7 +79,8 @@ fn remote_storage_is_mounted_judged_watched_and_removed() {
     assert_eq!(paths.len(), 2);
     for path in paths {
         assert!(
-            path["verdict"] == "compat-only" && path["findings"].to_string().to_lowercase().contains("tcp"),
+            path["verdict"] == "compat-only"
+                && path["findings"].to_string().to_lowercase().contains("tcp"),
             "{path}"
         );
     }
