@@ -39,7 +39,7 @@ serde_as_text!(PciId);
 schema_as_text!(PciId, "10de:2331");
 
 /// A port of a switch, written `SWITCH/NUMBER`. A port is what gets bound, with all behind it.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Port {
     pub switch: SwitchName,
     pub number: u32,

@@ -52,7 +52,7 @@ macro_rules! names {
             }
         }
 
-        serde_as_text!($name);
+        serde_as_text!($name, serialize_str, Self::as_str);
     )+};
 }
 

@@ -12,9 +12,13 @@ pub struct Invalid(pub String);
 /// Serde through `Display` and `FromStr`, so that files, URLs and flags share one parser.
 macro_rules! serde_as_text {
     ($name:ident) => {
+        serde_as_text!($name, collect_str, std::convert::identity);
+    };
+    // Quicker, for what has its text already.
+    ($name:ident, $write:ident, $text:expr) => {
         impl serde::Serialize for $name {
             fn serialize<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-                out.collect_str(self)
+                out.$write($text(self))
             }
         }
 
@@ -78,7 +82,7 @@ macro_rules! keywords {
             }
         }
 
-        serde_as_text!($name);
+        serde_as_text!($name, serialize_str, |it: &Self| it.as_str());
     };
 }
 

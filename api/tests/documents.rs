@@ -88,8 +88,8 @@ fn a_wrong_file_gets_its_line_and_cause() {
         ("labels:", "memory: [{region: r}, {region: r}]\nlabels:", "line 6: this region is listed"),
         (
             "labels:",
-            "storage: [{mount: /d, source: s}]\nlabels:",
-            "line 6: `source` is not supported yet",
+            "storage: [{mount: /d, source: s, drives: 2}]\nlabels:",
+            "line 6: a source is mounted as it is",
         ),
         ("labels:", "---\nlabels:", "line 7: a second document starts"),
     ];

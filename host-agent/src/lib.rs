@@ -33,6 +33,11 @@ pub const PATIENCE: Duration = Duration::from_secs(60);
 pub trait Backend: Send + Sync + 'static {
     const VITALS_EVERY: Duration;
 
+    /// The shortest pause between looks at what is at rest. For hosts that share a machine.
+    fn rest(&self) -> Duration {
+        Duration::ZERO
+    }
+
     /// Quick, for it is asked after every survey, which is when it may change.
     fn facts(&self) -> HostFacts;
 
@@ -92,10 +97,10 @@ pub async fn run<B: Backend>(
     let entries_of =
         |ledger: &Ledger| ledger.desired.clone().map(|it| it.entries).unwrap_or_default();
     let (mut entries, mut vitals, mut reading) = (entries_of(&ledger), None, JoinSet::new());
-    let mut rounds = tokio::time::interval(B::VITALS_EVERY);
+    let mut rounds = tokio::time::interval(B::VITALS_EVERY.max(backend.rest()));
     rounds.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     let (mut machine, backend, mut tasks) =
-        (Machine::new(ledger, patience), Arc::new(backend), JoinSet::new());
+        (Machine::new(ledger, patience).resting(backend.rest()), Arc::new(backend), JoinSet::new());
     loop {
         for action in machine.actions(agent.now()) {
             match action {

@@ -1,5 +1,7 @@
 //! The shapes of index, all persistent.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+
 use imbl::{OrdMap, OrdSet};
 
 pub(super) trait Members {
@@ -50,6 +52,17 @@ impl<K: Ord + Clone, V: Ord + Clone> Members for Index<K, V> {
 
     fn set(&mut self, (key, value): (K, V), is_in: bool) {
         self.0.set((key, Some(value)), is_in);
+    }
+}
+
+/// Stands in for a long key, in an index that has every device. Two keys may share one, so what is
+/// found by it must be checked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Digest(u64);
+
+impl Digest {
+    pub(super) fn of(key: &impl Hash) -> Self {
+        Self(BuildHasherDefault::<DefaultHasher>::default().hash_one(key))
     }
 }
 

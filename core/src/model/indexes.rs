@@ -6,10 +6,10 @@ use laneyard_api::{
     DeviceId, FabricName, Fingerprint, Generation, HostName, TenantName, TokenName, Uuid,
 };
 
-use super::index::{Index, Members, Ranking};
+use super::index::{Digest, Index, Members, Ranking};
 use super::records::{
-    AllocationId, Backing, Bank, Composition, CompositionKey, Device, FabricPort, Mount, Record,
-    RegionKey, SourceKey, VolumeKey,
+    AllocationId, Backing, Bank, Composition, CompositionKey, Device, Mount, Record, RegionKey,
+    SourceKey, VolumeKey,
 };
 use super::{Due, PieceKey};
 
@@ -38,8 +38,8 @@ macro_rules! indexes {
 
 indexes! {
     Hash => hash: Index<Fingerprint, (TenantName, TokenName)>,
-    Alias => alias: Index<String, DeviceId>,
-    Port => port: Index<FabricPort, DeviceId>,
+    Alias => alias: Index<Digest, DeviceId>,
+    Port => port: Index<Digest, DeviceId>,
     Fabric => fabric: Index<FabricName, DeviceId>,
     Owner => owner: Index<CompositionKey, AllocationId>,
     GoalHost => goal_host: Index<HostName, DeviceId>,
@@ -141,14 +141,13 @@ fn entries(record: &Record) -> Vec<Entry> {
 fn of_device(device: &Device, all: &mut Vec<Entry>) {
     let (id, fabric) = (device.id, &device.place.fabric);
     all.extend([
-        Entry::Port((device.place.fabric_port(), id)),
+        Entry::Port((Digest::of(&device.place.fabric_port()), id)),
         Entry::Fabric((fabric.clone(), id)),
     ]);
     all.extend(device.memory.as_ref().map(|_| Entry::Memory((fabric.clone(), id))));
     all.extend(device.volume.clone().map(|key| Entry::VolumeDrive((key, id))));
     all.extend(device.is_waste().then_some(Entry::Waste(id)));
-    let aliases = device.serial.iter().chain(&device.uuid);
-    all.extend(aliases.map(|alias| Entry::Alias((alias.to_lowercase(), id))));
+    all.extend(device.aliases().map(|alias| Entry::Alias((Digest::of(&alias), id))));
 }
 
 fn of_composition(composition: &Composition, all: &mut Vec<Entry>) {

@@ -27,6 +27,7 @@ use laneyard_api::{
 };
 
 pub(crate) use self::clock::Due;
+use self::index::Digest;
 use self::indexes::Indexes;
 pub(crate) use self::memory::number_entries;
 pub use self::observed::SessionId;
@@ -229,12 +230,16 @@ impl Model {
     }
 
     pub(crate) fn devices_known_as(&self, alias: &str) -> impl Iterator<Item = &Device> + use<'_> {
-        self.by.alias.get(&alias.to_lowercase()).map(|id| &*self.devices[id])
+        let alias = alias.to_lowercase();
+        let found = self.by.alias.get(&Digest::of(&alias)).map(|id| &*self.devices[id]);
+        found.filter(move |device| device.aliases().any(|it| it == alias))
     }
 
     /// Those that have left the port too, since they may still have claims.
     pub(crate) fn devices_at(&self, port: &FabricPort) -> impl Iterator<Item = &Device> + use<'_> {
-        self.by.port.get(port).map(|id| &*self.devices[id])
+        let found = self.by.port.get(&Digest::of(port)).map(|id| &*self.devices[id]);
+        let (fabric, port) = port.clone();
+        found.filter(move |device| device.place.port == port && device.place.fabric == fabric)
     }
 
     pub(crate) fn devices_in(&self, name: &FabricName) -> impl Iterator<Item = &Device> + use<'_> {

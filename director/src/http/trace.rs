@@ -6,7 +6,7 @@ use axum::middleware::Next;
 use axum::response::Response;
 use laneyard_api::{Code, Open};
 use tokio::time::Instant;
-use tracing::Instrument;
+use tracing::{Instrument, Level};
 
 use super::App;
 
@@ -24,11 +24,14 @@ pub(super) async fn trace(State(app): State<App>, request: Request, next: Next) 
     };
     let given = request.headers().get(HEADER).and_then(|it| it.to_str().ok()).filter(is_plain);
     let id = given.map_or_else(|| format!("{:016x}", fastrand::u64(..)), str::to_owned);
-    // Without the query, which in a sign-in has a secret.
-    let (method, path, began) =
-        (request.method().clone(), request.uri().path().to_owned(), Instant::now());
-    let span = tracing::error_span!("request", id);
-    let mut response = next.run(request).instrument(span.clone()).await;
+    let (method, uri, began) = (request.method().clone(), request.uri().clone(), Instant::now());
+    let is_a_read = matches!(method, Method::GET | Method::HEAD);
+    // A span is a tenth of what a read costs, and only a change logs on its way.
+    let span = || tracing::error_span!("request", id);
+    let mut response = match is_a_read {
+        true => next.run(request).await,
+        false => next.run(request).instrument(span()).await,
+    };
 
     let code = response.extensions().get::<Open<Code>>().map(ToString::to_string);
     code.iter()
@@ -36,14 +39,15 @@ pub(super) async fn trace(State(app): State<App>, request: Request, next: Next) 
     let actor = response.extensions().get::<Actor>().map(|it| it.0.as_str());
     let (status, milliseconds) =
         (response.status().as_u16(), u64::try_from(began.elapsed().as_millis()).ok());
-    span.in_scope(|| match method {
-        Method::GET | Method::HEAD if matches!(status, ..400 | 404 | 503) => {
-            tracing::debug!(actor, status, code, milliseconds, "{method} {path}");
-        }
-        // A flood is counted, and does not fill the log too.
-        _ if status == 429 => tracing::debug!(actor, status, code, "{method} {path}"),
-        _ => tracing::info!(actor, status, code, milliseconds, "{method} {path}"),
-    });
+    // Without the query, which in a sign-in has a secret.
+    let path = uri.path();
+    // A flood is counted, and does not fill the log too.
+    let is_routine = status == 429 || is_a_read && matches!(status, ..400 | 404 | 503);
+    if !is_routine {
+        span().in_scope(|| tracing::info!(actor, status, code, milliseconds, "{method} {path}"));
+    } else if tracing::enabled!(Level::DEBUG) {
+        span().in_scope(|| tracing::debug!(actor, status, code, milliseconds, "{method} {path}"));
+    }
     response.headers_mut().extend(
         HeaderValue::try_from(id).map(|it| (axum::http::HeaderName::from_static(HEADER), it)),
     );

@@ -3,10 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use futures_util::TryStreamExt;
+use futures_util::stream::BoxStream;
+use futures_util::{FutureExt, TryStreamExt};
 use laneyard_core::records::Record;
 use laneyard_core::{Change, Model};
+use serde::de::DeserializeOwned;
+use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Row};
+use tokio::task::spawn_blocking;
 
 use super::StoreError;
 use super::bulk::{self, Value};
@@ -30,6 +34,8 @@ const TABLES: [&str; 16] = [
     "sources",
     "usage",
 ];
+
+const LOAD_ROWS: usize = 512;
 
 type Key = Vec<(&'static str, Value)>;
 
@@ -86,14 +92,7 @@ pub(super) async fn load(
     macro_rules! load {
         ($($table:literal => $kind:ident),+) => {$(
             let rows = sqlx::query(concat!("SELECT body FROM ", $table)).fetch(&mut *connection);
-            // Taken one by one, each row would wake SQLite's thread.
-            let mut rows = rows.try_ready_chunks(64).map_err(|stopped| stopped.1);
-            while let Some(chunk) = rows.try_next().await? {
-                for row in chunk {
-                    model.extend([Record::$kind(Arc::new(serde_json::from_str(row.try_get(0)?)?))]);
-                }
-            }
-            drop(rows);
+            load_table(rows, Record::$kind, model).await?;
         )+};
     }
     load!(
@@ -103,6 +102,24 @@ pub(super) async fn load(
         "allocations WHERE device LIKE 'memory-%'" => Piece, "banks" => Bank, "regions" => Region,
         "volumes" => Volume, "mounts" => Mount, "usage" => Usage, "sources" => Source
     );
+    Ok(())
+}
+
+/// Rows are parsed on other threads, while this one builds the indexes.
+async fn load_table<T: DeserializeOwned + 'static>(
+    rows: BoxStream<'_, sqlx::Result<AnyRow>>,
+    kind: fn(Arc<T>) -> Record,
+    model: &mut Model,
+) -> Result<(), StoreError> {
+    let parse = move |row: AnyRow| Ok(kind(Arc::new(serde_json::from_str(row.try_get(0)?)?)));
+    let chunks = rows.try_chunks(LOAD_ROWS).map_err(|stopped| stopped.1).map_ok(|chunk| {
+        spawn_blocking(move || chunk.into_iter().map(parse).collect::<Result<Vec<_>, StoreError>>())
+            .map(|parsed| parsed.map_err(|_| sqlx::Error::WorkerCrashed))
+    });
+    let mut chunks = chunks.try_buffered(4);
+    while let Some(records) = chunks.try_next().await? {
+        model.extend(records?);
+    }
     Ok(())
 }
 

@@ -176,7 +176,10 @@ async fn take_over(store: &mut Store) -> Result<Model, Error> {
         return Err(Error::Inconsistent(violations.join("; ")));
     }
     // The rest endangers no device, and decomposing cures it, which needs a running director.
-    check_bookkeeping(&loaded).iter().for_each(|violation| tracing::error!("{violation}"));
+    let books = loaded.clone();
+    tokio::task::spawn_blocking(move || {
+        check_bookkeeping(&books).iter().for_each(|violation| tracing::error!("{violation}"));
+    });
     let input = Input::Takeover(TermId(secret::number()));
     let step = step(&loaded, input, Timestamp::now()).map_err(Box::new)?;
     store.commit((&loaded, &step.model), &step.changes, &step.events).await?;

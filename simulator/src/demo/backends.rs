@@ -141,6 +141,7 @@ impl Rig {
 pub(super) struct Host {
     pub(super) rig: Arc<Rig>,
     pub(super) name: HostName,
+    pub(super) rest: Duration,
 }
 
 impl Host {
@@ -153,6 +154,10 @@ impl Host {
 
 impl Backend for Host {
     const VITALS_EVERY: Duration = Duration::from_secs(2);
+
+    fn rest(&self) -> Duration {
+        self.rest
+    }
 
     /// Every drive is new and cool, and every mount is empty.
     async fn vitals(&self, of: Vec<(EntryId, Patient)>) -> Vitals {

@@ -20,6 +20,9 @@ use super::{Channel, Error};
 use crate::rack::{Layout, Rack};
 
 const POLL: Duration = Duration::from_millis(10);
+/// Thousands of hosts share this machine, so they look at what is ready only as often as a real one
+/// sends its readings.
+const REST: Duration = Duration::from_secs(30);
 
 /// Dropping it stops the agents.
 pub struct Fleet {
@@ -35,6 +38,7 @@ pub struct Fleet {
     pub(super) instant: bool,
     /// Whether the hardware's state is kept in the folder, beside the agents' ledgers.
     pub(super) keeps_hardware: bool,
+    pub(super) rest: Duration,
 }
 
 impl Fleet {
@@ -50,6 +54,7 @@ impl Fleet {
             folder,
             instant: true,
             keeps_hardware: false,
+            rest: REST,
         }
     }
 
@@ -117,6 +122,7 @@ impl Fleet {
             return Ok(());
         }
         let (settings, failures) = (self.settings(id).await?, self.failures.0.clone());
+        let rest = self.rest;
         let agent = async move {
             let Err(error) = match settings.id.clone() {
                 AgentId::Fabric(_) => {
@@ -126,7 +132,7 @@ impl Fleet {
                 AgentId::Host(name) => {
                     laneyard_host_agent::run(
                         &settings,
-                        Host { rig, name },
+                        Host { rig, name, rest },
                         laneyard_host_agent::PATIENCE,
                     )
                     .await

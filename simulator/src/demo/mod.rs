@@ -110,6 +110,7 @@ impl Demo {
         let _ = std::fs::remove_file(options.data_dir.join(CLIENT));
         let mut demo = Self::open(state, users).await?;
         (demo.fleet.instant, demo.fleet.keeps_hardware) = (options.instant, true);
+        demo.fleet.rest = std::time::Duration::ZERO;
         tokio::select! {
             installed = demo.fleet.install(&options.rack, options.racks) => installed?,
             error = failure_of(&mut demo.director) => return Err(error),

@@ -40,7 +40,7 @@ fn only_rdma_into_the_gpu_is_called_direct_and_it_gets_a_nic_beside_the_gpu() {
         (format!("{TARGET}, transport: rdma"), None),
         ("kind: lustre, address: '192.0.2.7@o2ib:/set'".into(), None),
         ("kind: weka, address: weka/set, options: {net: ib0}".into(), None),
-        (NFS.into(), Some("TCP")),
+        (NFS.into(), Some("proto=tcp")),
         (TARGET.into(), Some("TCP")),
         ("kind: lustre, address: '192.0.2.7@tcp:/set'".into(), Some("TCP")),
         ("kind: weka, address: weka/set".into(), Some("UDP")),

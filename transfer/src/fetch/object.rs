@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Write};
+use std::num::NonZero;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use md5::{Digest, Md5};
 use reqwest::{Response, StatusCode};
+use rustix::fs::{Advice, fadvise};
 
 use super::{Fetcher, Object, PARTIAL, REQUESTS};
 use crate::checksum::{self, Sum, cut};
@@ -19,6 +21,7 @@ use crate::{About, Error, Result, blocking, store};
 
 /// As much as is gathered before it is written. An object of up to this size has no partial copy.
 const BATCH_BYTES: usize = 512 << 10;
+const FLUSH_BYTES: u64 = 8 << 20;
 const PIECE_BYTES: u64 = 32 << 20;
 /// Bounds the list of pieces, whatever size the store claims.
 const PIECES: u64 = 10_000;
@@ -43,6 +46,11 @@ struct Partial {
 fn seal(tree: &Tree, file: &File, object: &Object) -> io::Result<()> {
     tree.hand_over(file, object.mode)?;
     file.set_modified(object.stamp())
+}
+
+/// Sets the drive to work on these bytes now, rather than on everything at the last sync.
+fn start_flush(file: &File, bytes: Range<u64>) {
+    let _ = fadvise(file, bytes.start, NonZero::new(bytes.end - bytes.start), Advice::DontNeed);
 }
 
 fn even_pieces(size: u64) -> Vec<Range<u64>> {
@@ -257,7 +265,7 @@ impl Fetcher<'_> {
         rest: &mut Range<u64>,
         hasher: &mut Md5,
     ) -> Result<()> {
-        let mut reply = self.open(object, rest).await?;
+        let (mut reply, first) = (self.open(object, rest).await?, rest.start);
         while !rest.is_empty() {
             let (mut batch, mut bytes, wanted) = (Vec::<Bytes>::new(), 0, rest.end - rest.start);
             while bytes < wanted.min(BATCH_BYTES as u64) {
@@ -273,14 +281,19 @@ impl Fetcher<'_> {
                     self.store.name
                 )));
             }
-            let (partial, mut at, mut state) = (Arc::clone(partial), rest.start, hasher.clone());
+            let (partial, mut state) = (Arc::clone(partial), hasher.clone());
+            let Range { start, end } = *rest;
             let write = move || {
+                let mut at = start;
                 for chunk in batch {
                     if partial.sums_pieces {
                         state.update(&chunk);
                     }
                     partial.file.write_all_at(&chunk, at)?;
                     at += chunk.len() as u64;
+                }
+                if at == end || start / FLUSH_BYTES != at / FLUSH_BYTES {
+                    start_flush(&partial.file, first.max(start - start % FLUSH_BYTES)..at);
                 }
                 io::Result::Ok(state)
             };

@@ -106,6 +106,8 @@ pub struct Machine {
     connected: bool,
     /// How long a device may take to come up, and a step to end.
     patience: Duration,
+    /// The shortest pause before another look at a device that is ready.
+    rest: Duration,
     running: BTreeMap<EntryId, Running>,
     progress: BTreeMap<EntryId, Progress>,
     services: Services,
@@ -119,11 +121,17 @@ impl Machine {
             unsaved: false,
             connected: false,
             patience,
+            rest: Duration::ZERO,
             running: BTreeMap::new(),
             progress: BTreeMap::new(),
             services: Services::default(),
             surveys: Surveys::new(),
         }
+    }
+
+    /// Looks at ready devices, and at the whole machine, no more often than this.
+    pub fn resting(self, rest: Duration) -> Self {
+        Self { rest, ..self }
     }
 
     pub fn accept(&mut self, desired: HostDesired) -> Result<(), Refusal> {
@@ -158,7 +166,7 @@ impl Machine {
             Input::Signalled(name, result) => {
                 self.unsaved |= self.services.finish(&name, result, &mut self.ledger.stopped, now);
             }
-            Input::Surveyed(survey) => self.surveys.finish(*survey, now),
+            Input::Surveyed(survey) => self.surveys.finish(*survey, now, self.rest),
         }
     }
 
@@ -212,7 +220,9 @@ impl Machine {
             self.services.end_quiet(id);
         }
         self.surveys.set_ready(id, subject, now);
-        (progress.outcome, progress.due) = (Some(outcome), pause.map(|pause| now + pause));
+        let rest =
+            if matches!(outcome, HostOutcome::Ready(_)) { self.rest } else { Duration::ZERO };
+        (progress.outcome, progress.due) = (Some(outcome), pause.map(|it| now + it.max(rest)));
     }
 
     /// What to do now, in order.

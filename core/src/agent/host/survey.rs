@@ -80,9 +80,14 @@ impl Surveys {
         Some(Action::Survey(devices, mounts))
     }
 
-    pub(super) fn finish(&mut self, Survey { held, machine }: Survey, now: Duration) {
+    pub(super) fn finish(
+        &mut self,
+        Survey { held, machine }: Survey,
+        now: Duration,
+        rest: Duration,
+    ) {
         (self.covered, self.held) = (self.running.take().unwrap_or_default(), held);
-        self.due = self.due.min(now + EVERY);
+        self.due = self.due.min(now + EVERY.max(rest));
         // The same `Arc` is cheap to find unchanged, and then is not sent again.
         if self.machine.as_deref() != Some(&machine) {
             self.machine = Some(Arc::new(machine));

@@ -180,6 +180,11 @@ pub struct Device {
 }
 
 impl Device {
+    /// Its serial and its UUID, in lower case.
+    pub(super) fn aliases(&self) -> impl Iterator<Item = String> {
+        self.serial.iter().chain(&self.uuid).map(|it| it.to_lowercase())
+    }
+
     /// Whether it will be cleaned as soon as a host can take it.
     pub(crate) fn is_waste(&self) -> bool {
         self.quarantine.is_none() && self.dirt.as_ref().is_some_and(|dirt| dirt.is_waste)
