@@ -86,7 +86,7 @@ pub(crate) async fn request(state: &StateDir, settings: &Settings) -> Result<Ide
     // The key is stored first: if the reply is lost, only the same key may use the token again.
     let key = match state.read::<String>(NEXT_KEY)? {
         Some(pem) => rcgen::KeyPair::from_pem(&pem),
-        None => rcgen::KeyPair::generate(),
+        None => rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256),
     };
     let key = key.map_err(key_trouble)?;
     state.write(NEXT_KEY, &key.serialize_pem()).await?;

@@ -12,7 +12,7 @@ use serde_json::json;
 use crate::bed::spec;
 use crate::figure::{Figure, Target};
 use crate::line::Server;
-use crate::process::{cpu, peak_megabytes};
+use crate::process::{cpu, own_megabytes, peak_megabytes};
 
 const DISK: &str = "/dev/nvme1n1";
 /// For a guest to finish with the last change.
@@ -99,6 +99,7 @@ pub(crate) fn idle() -> Result<Vec<Figure>> {
     Ok(vec![
         Figure::new("An idle host agent's peak memory", "MB", [peak_megabytes(&agent)?])
             .aiming(Target::Under(25.0)),
+        Figure::new("Of that, not mapped from files", "MB", [own_megabytes(&agent)?]),
         Figure::new("Its CPU", "% of a core", shares).aiming(Target::Under(0.5)),
     ])
 }

@@ -23,6 +23,11 @@ pub(crate) fn resident_megabytes(process: &Process) -> Result<f64> {
     megabytes(process, "VmRSS:")
 }
 
+/// Without the pages of programs and libraries, which are shared and can be dropped.
+pub(crate) fn own_megabytes(process: &Process) -> Result<f64> {
+    megabytes(process, "RssAnon:")
+}
+
 pub(crate) fn peak_megabytes(process: &Process) -> Result<f64> {
     megabytes(process, "VmHWM:")
 }

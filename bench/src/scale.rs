@@ -14,7 +14,7 @@ use crate::process::{cpu, peak_megabytes};
 const LARGE: Racks = Racks { count: 400, chassis: 25, ports: 40 };
 const SMALL: Racks = Racks { count: 4, ..LARGE };
 const FILLERS: usize = 32;
-const CYCLES: u32 = 200;
+const CYCLES: u32 = 60;
 
 /// Each chassis comes to have half of its devices in one composition.
 async fn half_full(racks: Racks) -> Result<Bed> {
@@ -49,6 +49,15 @@ async fn milliseconds_a_cycle(bed: &Bed, racks: Racks) -> Result<f64> {
     Ok((cpu(&bed.director)? - before).as_secs_f64() * 1e3 / f64::from(CYCLES))
 }
 
+/// Returns, once the new director has answered, when it was started.
+async fn restart(bed: &mut Bed) -> Result<Instant> {
+    bed.director.0.kill().and_then(|()| bed.director.0.wait())?;
+    let start = Instant::now();
+    bed.director = bed.site.start_director();
+    bed.server.dial().await?.get("devices/gpu-1").await?;
+    Ok(start)
+}
+
 pub(crate) async fn scale() -> Result<Vec<Figure>> {
     let (mut bed, small) = (half_full(LARGE).await?, half_full(SMALL).await?);
     let (mut large_costs, mut small_costs) = (Vec::new(), Vec::new());
@@ -63,10 +72,7 @@ pub(crate) async fn scale() -> Result<Vec<Figure>> {
     ensure!(bound.len() == 50_000, "{} ports are bound", bound.len());
     let (mut serving, mut in_step, mut peaks) = (Vec::new(), Vec::new(), Vec::new());
     for _ in 0..5 {
-        bed.director.0.kill().and_then(|()| bed.director.0.wait())?;
-        let start = Instant::now();
-        bed.director = bed.site.start_director();
-        bed.server.dial().await?.get("devices/gpu-1").await?;
+        let start = restart(&mut bed).await?;
         serving.push(start.elapsed().as_secs_f64());
         bed.fleet.await_agents().await?;
         in_step.push(start.elapsed().as_secs_f64());
@@ -77,6 +83,15 @@ pub(crate) async fn scale() -> Result<Vec<Figure>> {
     let (commands_now, bound_now) = bed.fleet.commands_and_bindings();
     ensure!(bound_now == bound, "other ports are bound now");
 
+    // At a real site, agents do not take the director's processors.
+    for id in Vec::from_iter(bed.fleet.agents().cloned()) {
+        bed.fleet.stop_agent(&id).await;
+    }
+    let mut alone = Vec::new();
+    for _ in 0..5 {
+        alone.push(restart(&mut bed).await?.elapsed().as_secs_f64());
+    }
+
     Ok(vec![
         Figure::new("Director CPU to compose and decompose, at 100,000 devices", "ms", large_costs)
             .beside("At 1,000", small_costs)
@@ -85,6 +100,8 @@ pub(crate) async fn scale() -> Result<Vec<Figure>> {
             .aiming(Target::Under(300.0)),
         Figure::new("Peak memory after a restart", "MB", peaks).aiming(Target::Under(300.0)),
         Figure::new("From a restart to serving", "s", serving).aiming(Target::AtMost(2.0)),
+        Figure::new("The same, with the agents stopped", "s", alone),
+        Figure::new("Peak memory then", "MB", [peak_megabytes(&bed.director)?]),
         Figure::new("From a restart to 2,000 agents in step", "s", in_step)
             .aiming(Target::AtMost(10.0)),
         Figure::count("Switch commands meanwhile", commands_now - commands)

@@ -44,6 +44,11 @@ fn tls(cause: impl ToString) -> Error {
     Error::Tls(cause.to_string())
 }
 
+/// rcgen's default is P-384, with which a site's agents take twice as long to reconnect.
+fn new_key() -> Result<KeyPair, Error> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).map_err(tls)
+}
+
 fn params(name: &str, purpose: Option<ExtendedKeyUsagePurpose>) -> CertificateParams {
     let mut params = CertificateParams::default();
     params.distinguished_name = DistinguishedName::new();
@@ -59,7 +64,7 @@ fn params(name: &str, purpose: Option<ExtendedKeyUsagePurpose>) -> CertificatePa
 
 impl Authority {
     pub(crate) fn generate() -> Result<AuthorityPem, Error> {
-        let key = KeyPair::generate().map_err(tls)?;
+        let key = new_key()?;
         let certificate = params("Laneyard authority", None).self_signed(&key).map_err(tls)?;
         Ok(AuthorityPem { certificate: certificate.pem(), key: key.serialize_pem() })
     }
@@ -115,7 +120,7 @@ impl Authority {
         let mut params = params("Laneyard director", Some(ExtendedKeyUsagePurpose::ServerAuth));
         params.subject_alt_names =
             CertificateParams::new(names.collect::<Vec<_>>()).map_err(tls)?.subject_alt_names;
-        let key = KeyPair::generate().map_err(tls)?;
+        let key = new_key()?;
         // The authority goes along, because those who pin it have only its fingerprint.
         let own = params.signed_by(&key, &self.issuer).map_err(tls)?;
         let (chain, key) =

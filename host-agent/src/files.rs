@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Take};
 use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 
@@ -10,6 +10,7 @@ use laneyard_topology::{Files, Missing, lines_with};
 
 /// The largest is the kernel's symbol table, at about a third of this.
 const FILE_BYTES: u64 = 64 << 20;
+const SEARCH_BYTES: u64 = 16 << 10;
 
 /// Keep one for as long as the process runs, since it remembers what was costly to read.
 #[derive(Debug)]
@@ -27,6 +28,17 @@ struct Searches {
 
 fn missing(error: io::Error) -> Missing {
     if error.kind() == ErrorKind::NotFound { Missing::Absent } else { Missing::Unreadable }
+}
+
+/// A few lines at a time, since the symbol table is larger than all else that an agent holds.
+fn search(mut file: Take<File>, words: &[&str]) -> io::Result<String> {
+    let (mut found, mut reader, mut lines) = (String::new(), BufReader::new(&mut file), Vec::new());
+    while reader.by_ref().take(SEARCH_BYTES).read_to_end(&mut lines)? > 0 {
+        reader.read_until(b'\n', &mut lines)?;
+        found += &lines_with(&lines, words);
+        lines.clear();
+    }
+    if file.limit() == 0 { Err(ErrorKind::FileTooLarge.into()) } else { Ok(found) }
 }
 
 impl LiveFiles {
@@ -70,7 +82,9 @@ impl Files for LiveFiles {
         }
         let key = (path.to_owned(), words.join("\n"));
         if !searches.found.contains_key(&key) {
-            searches.found.insert(key.clone(), lines_with(&self.read(path)?, words));
+            let file = File::open(self.path(path));
+            let found = file.and_then(|it| search(it.take(FILE_BYTES), words)).map_err(missing)?;
+            searches.found.insert(key.clone(), found);
         }
         Ok(searches.found[&key].clone())
     }
@@ -79,6 +93,14 @@ impl Files for LiveFiles {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_search_of_a_large_file_cuts_no_line() {
+        let root = tempfile::tempdir().unwrap();
+        let table: String = (0..20_000).map(|it| format!("{it} T symbol\n")).collect();
+        fs::write(root.path().join("symbols"), &table).unwrap();
+        assert!(LiveFiles::new(root.path()).search("/symbols", &[" T symbol"]) == Ok(table));
+    }
 
     #[test]
     fn a_search_is_remembered_until_amdgpu_loads() {

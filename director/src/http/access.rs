@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
 use jiff::Timestamp;
@@ -18,7 +17,7 @@ use utoipa_axum::routes;
 
 use super::auth::{Admin, Caller};
 use super::extract::{Conditions, Document, Nothing, Optional, Paging, Path, Query, invalid};
-use super::{App, Reply, refuse};
+use super::{App, Json, Reply, refuse};
 use crate::secret;
 
 const USUAL_ENROLMENT_LIFE: Duration = Duration::from_secs(24 * 3600);

@@ -1,10 +1,10 @@
 //! The routes for agents. Each names whom the agent speaks for, and is refused unless the
 //! token or certificate is that very agent's.
 
+use axum::Extension;
 use axum::extract::ws::rejection::WebSocketUpgradeRejection;
 use axum::extract::ws::{Message, WebSocket, WebSocketUpgrade};
 use axum::extract::{FromRequest, Request, State};
-use axum::{Extension, Json};
 use laneyard_api::agent::{
     AgentId, AgentKind, AgentMessage, CertificateReply, CertificateRequest, DirectorMessage,
     HEARTBEAT, SILENCE,
@@ -15,7 +15,7 @@ use laneyard_core::{Action, Input, SessionId};
 use tokio::time::{Instant, interval, timeout};
 
 use super::extract::{Document, Path, invalid};
-use super::{App, Reply, auth, refuse};
+use super::{App, Json, Reply, auth, refuse};
 use crate::secret;
 use crate::serve::Peer;
 use crate::writer::outbox;

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use axum::Json;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use laneyard_api::rest::{Composition, CompositionState, Right};
@@ -15,7 +14,7 @@ use utoipa::IntoParams;
 
 use super::auth::Caller;
 use super::extract::{Both, Flag, deadline, is_set};
-use super::{App, Reply, refuse};
+use super::{App, Json, Reply, refuse};
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]

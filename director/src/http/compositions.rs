@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
 use laneyard_api::limits::QUEUE_TIME;
@@ -21,7 +20,7 @@ use super::extract::{
     self, Both, Conditions, Document, Flag, Listing, Nothing, Paging, Path, Query, Searching, Wait,
     deadline, is_set,
 };
-use super::{App, Reply};
+use super::{App, Json, Reply};
 
 const USUAL_QUEUE_TIME: Duration = Duration::from_secs(24 * 3600);
 

@@ -1,6 +1,5 @@
 //! The route that judges a capture, as `laneyard doctor FILE` does.
 
-use axum::Json;
 use axum::extract::{Request, State};
 use laneyard_api::doctor::MachineReport;
 use laneyard_topology::{CAPTURE_BYTES, gpus, read_capture};
@@ -8,7 +7,7 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::extract::{Nothing, Query, body_of, invalid};
-use super::{App, Reply};
+use super::{App, Json, Reply};
 
 pub(super) fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new().routes(routes!(judge_capture))

@@ -3,7 +3,6 @@
 
 use std::time::Duration;
 
-use axum::Json;
 use axum::extract::State;
 use axum::http::HeaderMap;
 use axum::response::IntoResponse;
@@ -21,7 +20,7 @@ use utoipa_axum::routes;
 
 use super::auth::Caller;
 use super::extract::{Both, Flag, Listing, Paging, Query, Searching, invalid, is_set};
-use super::{App, Reply};
+use super::{App, Json, Reply};
 use crate::store::Filter;
 
 /// Changes that come closer together than this share one notice.

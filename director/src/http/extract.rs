@@ -7,7 +7,6 @@ use std::fmt::Display;
 use std::str::FromStr;
 use std::time::Duration;
 
-use axum::Json;
 use axum::extract::path::ErrorKind;
 use axum::extract::rejection::PathRejection;
 use axum::extract::{FromRequest, FromRequestParts, Request};
@@ -28,7 +27,7 @@ use utoipa::openapi::Required;
 use utoipa::openapi::path::{Parameter, ParameterBuilder, ParameterIn};
 use utoipa::{IntoParams, PartialSchema};
 
-use super::{App, Refusal, Reply, refuse};
+use super::{App, Json, Refusal, Reply, refuse};
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long an oversized body is read and dropped, so that its sender gets to see the refusal.

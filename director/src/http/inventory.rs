@@ -1,6 +1,5 @@
 //! Routes that show devices, hosts and fabrics.
 
-use axum::Json;
 use axum::extract::State;
 use laneyard_api::rest::{
     CheckReport, Concern, Device, DeviceState, DeviceViews, Fabric, Host, Noun, Page, Summary,
@@ -17,7 +16,7 @@ use utoipa_axum::routes;
 
 use super::auth::{Caller, Operator};
 use super::extract::{self, Both, Listing, Nothing, Paging, Path, Query, Searching};
-use super::{App, Reply};
+use super::{App, Json, Reply};
 
 pub(super) fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new()

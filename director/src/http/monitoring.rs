@@ -2,7 +2,6 @@
 
 use std::fmt::Write;
 
-use axum::Json;
 use axum::extract::State;
 use axum::http::header;
 use axum::response::IntoResponse;
@@ -18,7 +17,7 @@ use utoipa_axum::routes;
 
 use super::auth::Caller;
 use super::extract::{Nothing, Query, invalid};
-use super::{App, Reply};
+use super::{App, Json, Reply};
 use crate::stats::{BUCKETS, Histogram, OfTenant};
 
 pub(super) fn routes() -> OpenApiRouter<App> {

@@ -6,11 +6,11 @@
 
 use std::collections::BTreeMap;
 
+use axum::Router;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, Uri, header};
 use axum::response::{AppendHeaders, IntoResponse, Redirect, Response};
 use axum::routing::get;
-use axum::{Json, Router};
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
 use jiff::Timestamp;
@@ -25,7 +25,7 @@ use serde_json::{Value, json};
 use url::Url;
 
 use super::extract::query_pairs;
-use super::{App, session};
+use super::{App, Json, session};
 use crate::config::{Group, Oidc};
 use crate::secret;
 

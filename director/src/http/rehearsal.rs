@@ -1,7 +1,7 @@
 //! The one route that only the demo has. It is no part of the API, and so not in its description.
 
+use axum::Router;
 use axum::routing::post;
-use axum::{Json, Router};
 use laneyard_api::{Code, Problem};
 use serde::Deserialize;
 use serde_json::json;
@@ -9,7 +9,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::auth::Admin;
 use super::extract::Document;
-use super::{App, Reply};
+use super::{App, Json, Reply};
 
 /// A fault for the simulated rack, and where to say what came of it.
 pub struct Rehearsal {

@@ -2,7 +2,6 @@
 //! only the page's own origin holds. Every request needs both, so neither a forged request nor
 //! another service on the same host name, which browsers send the cookie to, can act as the user.
 
-use axum::Json;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::IntoResponse;
@@ -16,7 +15,7 @@ use utoipa_axum::routes;
 
 use super::auth::{Caller, Credential};
 use super::extract::{Nothing, Query, invalid};
-use super::{App, Reply, refuse};
+use super::{App, Json, Reply, refuse};
 use crate::secret;
 
 const CSRF_HEADER: &str = "x-csrf-token";

@@ -1,11 +1,11 @@
 //! Routes about the directors themselves: who they are, their backup, and a standby's answers.
 
+use axum::Router;
 use axum::body::Body;
 use axum::extract::State;
 use axum::http::{HeaderMap, Uri, header};
 use axum::response::{IntoResponse, Redirect};
 use axum::routing::get;
-use axum::{Json, Router};
 use jiff::Timestamp;
 use laneyard_api::rest::{Director, Page};
 use laneyard_api::{Code, Problem};
@@ -17,7 +17,7 @@ use utoipa_axum::routes;
 
 use super::auth::Admin;
 use super::extract::{Nothing, Query};
-use super::{App, Refusal, Reply, refuse};
+use super::{App, Json, Refusal, Reply, refuse};
 
 const CHUNK_BYTES: usize = 256 << 10;
 

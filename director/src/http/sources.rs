@@ -1,6 +1,5 @@
 //! Routes that define and delete sources, and the one that sizes a storage layout.
 
-use axum::Json;
 use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
@@ -20,7 +19,7 @@ use super::extract::{
     self, Both, Conditions, Document, DryRun, Listing, Nothing, Paging, Path, Query, Searching,
     is_set,
 };
-use super::{App, Reply};
+use super::{App, Json, Reply};
 
 pub(super) fn routes() -> OpenApiRouter<App> {
     (OpenApiRouter::new().routes(routes!(list_sources)))

@@ -26,7 +26,7 @@ pub(super) async fn trace(State(app): State<App>, request: Request, next: Next) 
     let id = given.map_or_else(|| format!("{:016x}", fastrand::u64(..)), str::to_owned);
     let (method, uri, began) = (request.method().clone(), request.uri().clone(), Instant::now());
     let is_a_read = matches!(method, Method::GET | Method::HEAD);
-    // A span is a tenth of what a read costs, and only a change logs on its way.
+    // A read is too cheap to bear a span, and its own line follows any failure that it logs.
     let span = || tracing::error_span!("request", id);
     let mut response = match is_a_read {
         true => next.run(request).await,
@@ -42,7 +42,8 @@ pub(super) async fn trace(State(app): State<App>, request: Request, next: Next) 
     // Without the query, which in a sign-in has a secret.
     let path = uri.path();
     // A flood is counted, and does not fill the log too.
-    let is_routine = status == 429 || is_a_read && matches!(status, ..400 | 404 | 503);
+    let is_routine =
+        status == 429 || is_a_read && (matches!(status, ..400 | 404) || path.ends_with("/readyz"));
     if !is_routine {
         span().in_scope(|| tracing::info!(actor, status, code, milliseconds, "{method} {path}"));
     } else if tracing::enabled!(Level::DEBUG) {

@@ -1,6 +1,5 @@
 //! Routes with which administrators adopt, withhold, erase and reclaim.
 
-use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
 use laneyard_api::agent::AgentId;
@@ -18,7 +17,7 @@ use super::auth::{Caller, Operator};
 use super::extract::{
     Both, Document, DryRun, Flag, Nothing, Optional, Path, Query, Wait, deadline, is_set,
 };
-use super::{App, Reply};
+use super::{App, Json, Reply};
 
 pub(super) fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new()

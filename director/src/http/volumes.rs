@@ -1,6 +1,5 @@
 //! Routes that create, import and delete volumes.
 
-use axum::Json;
 use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
@@ -18,7 +17,7 @@ use super::extract::{
     self, Both, Conditions, Document, DryRun, Listing, Nothing, Paging, Path, Query, Searching,
     is_set,
 };
-use super::{App, Reply};
+use super::{App, Json, Reply};
 
 pub(super) fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new().routes(routes!(list_volumes)).routes(routes!(

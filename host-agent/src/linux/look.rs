@@ -79,10 +79,11 @@ pub(super) fn locate(
     let ports: Vec<_> = all.iter().filter(is_the_port).collect();
     let has_serial =
         |it: &&Function| item.serial.is_some() && it.nvme().and_then(|it| it.serial) == item.serial;
-    let mut alike: Vec<_> = all.iter().filter(|it| it.pci_id() == Some(item.pci_id)).collect();
+    let is_near = |it: &&Function| !matches!(ports[..], [port] if !it.is_below(port));
+    let near = all.iter().filter(is_near);
+    let mut alike: Vec<_> = near.filter(|it| it.pci_id() == Some(item.pci_id)).collect();
     let (port, main) = match (&ports[..], slot) {
         ([port], _) => {
-            alike.retain(|it| it.is_below(port));
             alike.dedup_by(|a, b| a.is_same_device(b));
             let is_placed =
                 |it: &&Function| !item.shares_port || it.place_below(port, &all) == item.index;

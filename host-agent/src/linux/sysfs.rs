@@ -46,11 +46,16 @@ pub(super) struct Function {
 pub(super) fn functions(root: &Path) -> Result<Vec<Function>, String> {
     let folder = root.join("sys/bus/pci/devices");
     let unreadable = |error| format!("{} cannot be read: {error}", folder.display());
-    let mut found = Vec::new();
+    let (sys, mut found) = (fs::canonicalize(root.join("sys")).map_err(unreadable)?, Vec::new());
     for entry in fs::read_dir(&folder).map_err(unreadable)? {
         let entry = entry.map_err(unreadable)?;
         let address = entry.file_name().to_str().and_then(|name| name.parse().ok());
-        let path = fs::canonicalize(entry.path()).ok();
+        // Resolving a link in full takes a call for each folder on the way.
+        let path =
+            fs::read_link(entry.path()).ok().and_then(|link| match link.strip_prefix("../../..") {
+                Ok(rest) => Some(sys.join(rest)),
+                Err(_) => fs::canonicalize(entry.path()).ok(),
+            });
         found.extend(address.zip(path).map(|(address, path)| Function { address, path }));
     }
     found.sort_by_key(|function| function.address);
@@ -88,12 +93,17 @@ impl Function {
         self.path.metadata().map_or(0, |found| found.ino())
     }
 
+    /// No more than is needed, since each word is a trip to the device.
+    fn config(&self, bytes: u64) -> Vec<u8> {
+        let mut config = Vec::with_capacity(256);
+        let _ = fs::File::open(self.path.join("config"))
+            .and_then(|file| file.take(bytes).read_to_end(&mut config));
+        config
+    }
+
     /// The standard header, which anyone may read.
     fn header(&self) -> Vec<u8> {
-        let mut header = Vec::new();
-        let _ = fs::File::open(self.path.join("config"))
-            .and_then(|file| file.take(64).read_to_end(&mut header));
-        header
+        self.config(64)
     }
 
     pub(super) fn bars(&self) -> Vec<Bar> {
@@ -164,8 +174,7 @@ impl Function {
 
     pub(super) fn hotplug_port(&self) -> Option<HotplugPort> {
         let secondary: u16 = self.text("secondary_bus_number")?.parse().ok()?;
-        let slot = slot_capabilities(&fs::read(self.path.join("config")).ok()?)
-            .filter(|it| it.hot_plug)?;
+        let slot = slot_capabilities(&self.config(256)).filter(|it| it.hot_plug)?;
         let subordinate = self.text("subordinate_bus_number").and_then(|it| it.parse::<u16>().ok());
         let [ordinary, prefetchable] = bridge_windows(&self.text("resource").unwrap_or_default());
         Some(HotplugPort {

@@ -5,6 +5,8 @@
 
 mod doubt;
 mod object;
+mod plan;
+mod sums;
 
 use std::collections::BTreeSet;
 use std::io::ErrorKind;
@@ -18,6 +20,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 
 use self::doubt::Doubt;
+use self::sums::Sums;
 use crate::board::Board;
 use crate::store::Store;
 use crate::tree::{Tree, parent, record};
@@ -68,6 +71,7 @@ pub(crate) struct Fetcher<'a> {
     pub(crate) board: &'a Board,
     doubt: Doubt,
     requests: Semaphore,
+    sums: Sums,
 }
 
 impl<'a> Fetcher<'a> {
@@ -78,7 +82,14 @@ impl<'a> Fetcher<'a> {
         instance: u64,
     ) -> Result<Self> {
         let doubt = Doubt::recall(tree, instance)?;
-        Ok(Self { store, tree, board, doubt, requests: Semaphore::new(REQUESTS) })
+        Ok(Self {
+            store,
+            tree,
+            board,
+            doubt,
+            requests: Semaphore::new(REQUESTS),
+            sums: Sums::new(),
+        })
     }
 
     fn find(&self, object: &Object) -> Found {

@@ -7,37 +7,23 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use md5::{Digest, Md5};
 use reqwest::{Response, StatusCode};
 use rustix::fs::{Advice, fadvise};
 
+use super::plan::{Parts, Plan};
 use super::{Fetcher, Object, PARTIAL, REQUESTS};
-use crate::checksum::{self, Sum, cut};
+use crate::checksum::{self, Sum};
 use crate::tree::{Tree, record, unless_gone};
 use crate::{About, Error, Result, blocking, store};
 
 /// As much as is gathered before it is written. An object of up to this size has no partial copy.
 const BATCH_BYTES: usize = 512 << 10;
-const FLUSH_BYTES: u64 = 8 << 20;
-const PIECE_BYTES: u64 = 32 << 20;
-/// Bounds the list of pieces, whatever size the store claims.
-const PIECES: u64 = 10_000;
-
-#[derive(Debug, PartialEq)]
-enum Check {
-    /// The MD5 of it all.
-    Whole(String),
-    /// The pieces are the parts that it was sent in, so each can be summed as it arrives.
-    Parts,
-    None,
-}
 
 /// A large object on its way.
 struct Partial {
-    file: File,
+    file: Arc<File>,
     /// A byte for each piece, set once that has been written. None for a single piece.
     done: Option<File>,
     sums_pieces: bool,
@@ -51,16 +37,6 @@ fn seal(tree: &Tree, file: &File, object: &Object) -> io::Result<()> {
 /// Sets the drive to work on these bytes now, rather than on everything at the last sync.
 fn start_flush(file: &File, bytes: Range<u64>) {
     let _ = fadvise(file, bytes.start, NonZero::new(bytes.end - bytes.start), Advice::DontNeed);
-}
-
-fn even_pieces(size: u64) -> Vec<Range<u64>> {
-    cut(0..size, PIECE_BYTES.max(size.div_ceil(PIECES))).collect()
-}
-
-/// rclone records the MD5 of what it sends in parts.
-fn recorded_sum(head: &Response) -> Option<String> {
-    let sum = BASE64_STANDARD.decode(store::header(head, "x-amz-meta-md5chksum")?).ok()?;
-    Some(hex::encode(sum)).filter(|it| checksum::is_plain(it))
 }
 
 impl Fetcher<'_> {
@@ -123,64 +99,8 @@ impl Fetcher<'_> {
         Ok(is_checked)
     }
 
-    async fn plan(&self, object: &Object) -> Result<(Vec<Range<u64>>, Check)> {
-        let Object { key, size, etag, part_bytes, .. } = object;
-        let Some(count) = checksum::parts_in(etag) else {
-            let check =
-                if checksum::is_plain(etag) { Check::Whole(etag.clone()) } else { Check::None };
-            return Ok((even_pieces(*size), check));
-        };
-        if let Some(step) =
-            part_bytes.filter(|step| size.div_ceil((*step).max(1)) == u64::from(count))
-        {
-            return Ok((cut(0..*size, step.max(1)).collect(), Check::Parts));
-        }
-        if let Some(parts) = self.parts(object, count).await? {
-            return Ok((parts, Check::Parts));
-        }
-        let recorded = recorded_sum(&self.store.head(key, None).await?);
-        Ok((even_pieces(*size), recorded.map_or(Check::None, Check::Whole)))
-    }
-
-    /// Those that it was sent in, if the store tells.
-    async fn parts(
-        &self,
-        Object { key, size, .. }: &Object,
-        count: u16,
-    ) -> Result<Option<Vec<Range<u64>>>> {
-        let length = |number| async move {
-            let _turn = self.requests.acquire().await;
-            match self.store.head(key, Some(number)).await {
-                Err(Error::Refused { status: 400 | 416 | 501, .. }) => Ok(None),
-                other => other.map(|head| store::size(&head).filter(|_| !store::is_opaque(&head))),
-            }
-        };
-        let (Some(first), Some(last)) = tokio::try_join!(length(1), length(count))? else {
-            return Ok(None);
-        };
-        if first > 0
-            && last <= first
-            && first.saturating_mul((count - 1).into()).saturating_add(last) == *size
-            && last > 0
-        {
-            return Ok(Some(cut(0..*size, first).collect()));
-        }
-        // A store that ignores the question gives the whole object's size.
-        if first == *size {
-            return Ok(None);
-        }
-        let lengths = stream::iter(1..=count).map(length).buffered(REQUESTS);
-        let (lengths, mut end): (Vec<_>, u64) = (lengths.try_collect().await?, 0);
-        let next = |length: Option<u64>| {
-            let start = end;
-            end = start.checked_add(length?)?;
-            Some(start..end)
-        };
-        Ok(lengths.into_iter().map(next).collect::<Option<_>>().filter(|_| end == *size))
-    }
-
     async fn fetch_large(&self, object: &Object) -> Result<bool> {
-        let ((pieces, check), tree) = (self.plan(object).await?, self.tree);
+        let (Plan { pieces, parts, whole }, tree) = (self.plan(object).await?, self.tree);
         let path = record(&format!("{PARTIAL}/{}", object.partial()));
         let done = format!("{path}.done");
         // Its room was counted as free.
@@ -189,30 +109,30 @@ impl Fetcher<'_> {
         if file.metadata().about(&path)?.len() == 0 {
             unless_gone(tree.top.remove_file(&done)).about(&done)?;
         }
-        let partial = Arc::new(Partial {
-            file,
+        let partial = Partial {
+            file: Arc::new(file),
             done: (pieces.len() > 1).then(|| tree.edit(&done)).transpose().about(&done)?,
-            sums_pieces: check == Check::Parts || pieces.len() == 1 && check != Check::None,
-        });
+            sums_pieces: parts != Parts::Unknown,
+        };
         let fetches = stream::iter((0..).zip(pieces)).map(|(number, piece)| {
             let fetch = self.fetch_piece(object, &partial, number, piece);
             async move { Ok::<_, Error>((number, fetch.await?)) }
         });
         let mut sums: Vec<_> = fetches.buffer_unordered(REQUESTS).try_collect().await?;
         sums.sort_unstable();
-        let sums = Vec::from_iter(sums.into_iter().map(|(_, sum)| sum));
-        let (size, whole) = (object.size, Arc::clone(&partial));
-        let is_right = match (&check, &sums[..]) {
-            (Check::None, _) => true,
-            (Check::Parts, _) => checksum::of_parts(&sums).eq_ignore_ascii_case(&object.etag),
-            (Check::Whole(wanted), [only]) => hex::encode(only).eq_ignore_ascii_case(wanted),
-            (Check::Whole(wanted), _) => {
-                let sum = blocking(move || checksum::of_range(&whole.file, 0..size)).await;
-                hex::encode(sum.about(&path)?).eq_ignore_ascii_case(wanted)
+        let sums = Vec::from_iter(sums.into_iter().filter_map(|(_, sum)| sum));
+        let size = object.size;
+        // Nothing, if there is nothing to go by.
+        let is_right = match whole {
+            _ if checksum::of_parts(&sums).eq_ignore_ascii_case(&object.etag) => Some(true),
+            Some(wanted) => {
+                let sum = self.sums.of(&partial.file, 0..size).await.about(&path)?;
+                Some(hex::encode(sum).eq_ignore_ascii_case(&wanted))
             }
+            None => (parts == Parts::Known).then_some(false),
         };
         unless_gone(tree.top.remove_file(&done)).about(&done)?;
-        if !is_right
+        if is_right == Some(false)
             && (object.part_bytes.is_some()
                 || !store::is_opaque(&self.store.head(&object.key, None).await?))
         {
@@ -223,49 +143,57 @@ impl Fetcher<'_> {
         (seal(tree, &partial.file, object)
             .and_then(|()| tree.top.rename(&path, &tree.top, &object.path)))
         .about(&object.path)?;
-        Ok(is_right && check != Check::None)
+        Ok(is_right == Some(true))
     }
 
-    /// Its sum means something only if the partial copy asks for sums.
+    /// Returns its sum, if the partial copy asks for sums.
     async fn fetch_piece(
         &self,
         object: &Object,
-        partial: &Arc<Partial>,
+        partial: &Partial,
         number: u64,
         piece: Range<u64>,
-    ) -> Result<Sum> {
-        let (mut mark, _turn) = ([0], self.requests.acquire().await);
+    ) -> Result<Option<Sum>> {
+        let (mut mark, turn) = ([0], self.requests.acquire().await);
         if partial.done.as_ref().is_some_and(|it| it.read_at(&mut mark, number).is_ok())
             && mark == [1]
         {
-            let (partial, bytes) = (Arc::clone(partial), piece.end - piece.start);
             self.board.fetching(|it| {
-                it.bytes += bytes;
-                it.reused_bytes += bytes;
+                it.bytes += piece.end - piece.start;
+                it.reused_bytes += piece.end - piece.start;
             });
-            let piece = if partial.sums_pieces { piece } else { 0..0 };
-            return blocking(move || checksum::of_range(&partial.file, piece))
-                .await
-                .about(&object.path);
+        } else {
+            let (mut rest, mut retry) = (piece.clone(), self.store.retry());
+            while !rest.is_empty() {
+                retry
+                    .settle(self.receive(object, &partial.file, &mut rest).await)
+                    .await
+                    .transpose()?;
+            }
+            partial
+                .done
+                .iter()
+                .try_for_each(|it| it.write_all_at(&[1], number))
+                .about(&object.path)?;
         }
-        let (mut rest, mut hasher, mut retry) = (piece, Md5::new(), self.store.retry());
-        while !rest.is_empty() {
-            let attempt = self.receive(object, partial, &mut rest, &mut hasher).await;
-            retry.settle(attempt).await.transpose()?;
+        drop(turn);
+        let mut sum = None;
+        if partial.sums_pieces {
+            sum = Some(self.sums.of(&partial.file, piece.clone()).await.about(&object.path)?);
         }
-        partial.done.iter().try_for_each(|it| it.write_all_at(&[1], number)).about(&object.path)?;
-        Ok(hasher.finalize().into())
+        let file = Arc::clone(&partial.file);
+        blocking(move || start_flush(&file, piece)).await;
+        Ok(sum)
     }
 
     /// Takes from `rest` what it has written, so that the next attempt goes on from there.
     async fn receive(
         &self,
         object: &Object,
-        partial: &Arc<Partial>,
+        file: &Arc<File>,
         rest: &mut Range<u64>,
-        hasher: &mut Md5,
     ) -> Result<()> {
-        let (mut reply, first) = (self.open(object, rest).await?, rest.start);
+        let mut reply = self.open(object, rest).await?;
         while !rest.is_empty() {
             let (mut batch, mut bytes, wanted) = (Vec::<Bytes>::new(), 0, rest.end - rest.start);
             while bytes < wanted.min(BATCH_BYTES as u64) {
@@ -281,23 +209,15 @@ impl Fetcher<'_> {
                     self.store.name
                 )));
             }
-            let (partial, mut state) = (Arc::clone(partial), hasher.clone());
-            let Range { start, end } = *rest;
+            let (file, mut at) = (Arc::clone(file), rest.start);
             let write = move || {
-                let mut at = start;
                 for chunk in batch {
-                    if partial.sums_pieces {
-                        state.update(&chunk);
-                    }
-                    partial.file.write_all_at(&chunk, at)?;
+                    file.write_all_at(&chunk, at)?;
                     at += chunk.len() as u64;
                 }
-                if at == end || start / FLUSH_BYTES != at / FLUSH_BYTES {
-                    start_flush(&partial.file, first.max(start - start % FLUSH_BYTES)..at);
-                }
-                io::Result::Ok(state)
+                io::Result::Ok(())
             };
-            *hasher = blocking(write).await.about(&object.path)?;
+            blocking(write).await.about(&object.path)?;
             rest.start += bytes;
             self.board.fetching(|it| it.bytes += bytes);
         }
