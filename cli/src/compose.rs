@@ -7,7 +7,7 @@ use std::path::Path;
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use laneyard_api::limits::DOCUMENT_BYTES;
-use laneyard_api::rest::{Composition, CompositionState, Device};
+use laneyard_api::rest::{Composition, CompositionState, Device, Volume};
 use laneyard_api::{Code, CompositionName, HostName, Kind, MountPoint, Period, document, list};
 use laneyard_client::{Error, Method, Reply, Request};
 use serde::Deserialize;
@@ -359,7 +359,7 @@ pub(crate) async fn decompose(
         });
         let risk = format!(
             "What is in use of {} will be pulled from under its job, which can crash the host and \
-             lose unwritten data.{}{}",
+             lose unwritten data. Drives with unsent checkpoints are kept as a volume.{}{}",
             list(going.iter().map(|claim| claim.device).collect::<BTreeSet<_>>()),
             if going.iter().any(|it| it.numa_node.is_some()) {
                 " Pulling RAM that will not go offline does crash it."
@@ -399,7 +399,12 @@ pub(crate) async fn decompose(
     for region in regions.collect::<BTreeSet<_>>() {
         note(format!("Region {region} stays until it is deleted."));
     }
-    kept.iter().for_each(|volume| note(format!("Volume {volume} keeps its data.")));
+    for name in kept {
+        let volume: Volume =
+            decode(&cx.client.get(&["volumes", name.as_str()]).send().await?.json)?;
+        let but = volume.reason.map(|why| format!(", but {why}")).unwrap_or_default();
+        note(format!("Volume {name} keeps its data{but}."));
+    }
     match left {
         Some(json) => return cx.out.show(&json, |it| summary(&it)),
         None if how.dry_run => cx.out.say(format!("{name} holds nothing, and would go at once.")),

@@ -219,12 +219,14 @@ async fn delete(cx: &Context, name: &VolumeName, has_agreed: bool, how: &How) ->
     let request = || cx.client.request(Method::DELETE, &["volumes", name.as_str()]);
     let doomed = request().flag("dry_run", true).send().await?.json;
     // Deleting what is not there succeeds, but a mistyped name should not look like an erasure.
-    let Some(Volume { drives, other_drives, etag, .. }) = decode(&doomed)? else {
+    let Some(Volume { drives, other_drives, etag, reason, .. }) = decode(&doomed)? else {
         cx.out.say(format!("Nothing to do: there is no volume `{name}`."));
         return Ok(());
     };
     let drives = [drives, other_drives].concat();
-    let loss = format!("Everything in {name}, on {}, will be lost for good.", list(&drives));
+    let note_that = reason.map(|why| format!(" Note that {why}.")).unwrap_or_default();
+    let loss =
+        format!("Everything in {name}, on {}, will be lost for good.{note_that}", list(&drives));
     if how.dry_run {
         return cx.out.show(&doomed, |_: Value| format!("{loss} {DRY_RUN}"));
     }

@@ -130,7 +130,7 @@ pub struct Volume {
     pub tenant: TenantName,
     #[schema(value_type = VolumeState)]
     pub state: Open<VolumeState>,
-    /// What is wrong with its drives.
+    /// What is wrong with its drives, or that it may have unsent checkpoints.
     pub reason: Option<String>,
     #[schema(value_type = VolumeSpec)]
     pub spec: serde_json::Value,

@@ -189,7 +189,7 @@ impl SourceSpec {
             }
             (SourceKind::ThreeFs, None) => "3FS needs a user's token as its secret",
             (SourceKind::S3, _) if secret.is_some() != self.option("access_key").is_some() => {
-                "give both the option `access_key` and a secret, or neither for a public bucket"
+                "give both the option `access_key` and a secret, or neither for a public bucket; a source that exists keeps its secret until it is deleted"
             }
             _ => return Ok(()),
         };

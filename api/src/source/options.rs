@@ -117,6 +117,9 @@ pub(super) fn check(
         let Some((_, takes)) = all.iter().find(|(known, _)| known == name) else {
             let names = || all.iter().map(|(name, _)| *name);
             let hint = match did_you_mean(name, names()) {
+                _ if kind == SourceKind::Nfs && ["soft", "hard"].contains(&name.as_str()) => {
+                    "; it is always `hard`, since a soft mount can lose writes".to_owned()
+                }
                 _ if all.is_empty() => "; it takes none".to_owned(),
                 none if none.is_empty() => format!("; it takes {}", list(names())),
                 hint => hint,

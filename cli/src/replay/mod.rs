@@ -107,11 +107,12 @@ fn in_words(report: &Report, settings: &Settings) -> String {
     let switches = if report.switches == 1 { "switch" } else { "switches" };
     sections([
         format!(
-            "{} over {}, on {}: pooled under {} {switches}, or fixed in {}.{left_out}",
+            "{} over {}, on {}: pooled under {} {switches} for {}, or fixed in {}.{left_out}",
             count_of(report.jobs, "job"),
             time(report.seconds as f64),
             count_of(report.gpus, "GPU"),
             report.switches,
+            count_of(report.hosts, "host"),
             count_of(report.servers, "server"),
         ),
         table(["JOBS", "POOLED", "FIXED", "FIXED, SPANNING"], rows),

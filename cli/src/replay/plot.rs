@@ -39,7 +39,7 @@ fn usage(panel: &Panel, report: &Report) -> Result<()> {
         if report.seconds < 172_800 { ("Hours", 3600.0) } else { ("Days", 86_400.0) };
     let length = report.seconds as f64 / seconds;
     // The top is left clear for the key.
-    let ranges = (0.0..length, 0.0..f64::from(report.gpus) * 1.35);
+    let ranges = (0.0..length, 0.0..f64::from(report.gpus) * 1.5);
     let title = format!("GPUs in use, of {} (simulated)", report.gpus);
     let mut chart = frame(panel, &title).build_cartesian_2d(ranges.0, ranges.1)?;
     chart.configure_mesh().max_light_lines(0).x_desc(unit).label_style(LABEL).draw()?;

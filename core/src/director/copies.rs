@@ -9,7 +9,7 @@ use laneyard_api::{
 
 use super::leases;
 use super::mounts::{faulty_drive, record};
-use crate::model::records::{Aim, Copies, Mount};
+use crate::model::records::{Aim, Backing, Copies, Mount, Volume};
 use crate::model::{Model, Transaction};
 
 /// A mount that has been ready counts among the hosts that have, so that a resize which may yet be
@@ -120,17 +120,23 @@ pub(super) fn await_sending(tx: &mut Transaction, mut mount: Mount) {
     let is_over = mount.copies.sends_until.is_some_and(|end| end <= tx.now)
         || tx.hosts[&mount.host].keep_off
         || mount.is_forced && (answer.is_some() || !can_answer);
-    match answer {
-        Some(HostOutcome::Drained) => {}
+    let is_kept = match answer {
+        Some(HostOutcome::Drained) => false,
         // It says so only with nothing unsent.
-        Some(HostOutcome::Busy(_)) if mount.is_forced => {}
+        Some(HostOutcome::Busy(_)) if mount.is_forced => false,
         Some(HostOutcome::Busy(_)) => return tx.put(mount),
         _ if is_over => {
             let volume = leases::keep_for_good(tx, &mut mount);
             let news = format!("may have unsent checkpoints, which stay in {volume}");
             record(tx, "mount.checkpoints_kept", &mount, &news);
+            true
         }
         _ => return tx.put(mount),
+    };
+    if let (Backing::Volume(key), Some(checkpoints)) = (&mount.backing, &mount.request.checkpoints)
+    {
+        let unsent_to = is_kept.then(|| checkpoints.to.clone());
+        tx.put(Volume { unsent_to, ..Volume::clone(&tx.volumes[key]) });
     }
     let drives = tx.array(&mount).drives.iter();
     let ports = Vec::from_iter(drives.map(|id| tx.devices[id].place.fabric_port()));

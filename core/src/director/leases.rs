@@ -233,6 +233,7 @@ fn reserve(tx: &mut Transaction, of: &Composition, suffix: &str, array: Array) -
         created_at: tx.now,
         created_by: of.created_by.clone(),
         expires_at: Some(tx.now + tx.tenants[tenant].grace()),
+        unsent_to: None,
     });
     key
 }

@@ -49,6 +49,7 @@ pub(super) fn put(tx: &mut Transaction, key: &VolumeKey, spec: VolumeSpec) -> Re
         created_at: tx.now,
         created_by: tx.actor.clone(),
         expires_at: None,
+        unsent_to: None,
     });
     for id in reserved {
         tx.change_device(id, |device| device.volume = Some(key.clone()));

@@ -30,10 +30,9 @@ pub(super) fn check(
         let source = pool.model.source(&pool.key.source(name)).map_err(|unknown| unknown.detail)?;
         let is_new = old.is_none_or(|old| old.request.sources().all(|it| it != name));
         match missing_client(pool.model, host, &source.spec).filter(|_| is_new) {
-            Some(client) => Err(format!(
-                "{host} lacks {client}, which {} needs; install that, and restart its agent",
-                source.key
-            )),
+            Some(client) => {
+                Err(format!("{host} lacks {client}, which {} needs; install that", source.key))
+            }
             None => Ok(source),
         }
     };

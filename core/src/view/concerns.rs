@@ -201,7 +201,9 @@ pub(super) fn of_volume(model: &Model, volume: &Volume) -> Option<Concern> {
     // A composed volume's missing drive is its composition's concern, unless a mirror hides it.
     let is_hidden = shown.findings.iter().any(|it| it.code.is(FindingCode::MirrorDegraded));
     let why = shown.reason.filter(|_| is_hidden || !shown.state.is(VolumeState::Composed))?;
-    Some(owned_by(&shown.tenant, concern(Trouble::Broken, Noun::Volume, &shown.name, why)))
+    let is_sound = shown.state.is(VolumeState::Idle) && !is_hidden;
+    let trouble = if is_sound { Trouble::Undecided } else { Trouble::Broken };
+    Some(owned_by(&shown.tenant, concern(trouble, Noun::Volume, &shown.name, why)))
 }
 
 pub(super) fn of_region(model: &Model, region: &Region) -> Option<Concern> {

@@ -72,7 +72,7 @@ pub(super) fn findings(model: &Model, mount: &Mount, transfers: &Transfers) -> V
         Some(warn(
             FindingCode::UnsentCheckpoints,
             detail,
-            "Mend that; they stay on the drives until then",
+            "Restore access to the store. They stay on the drives until then",
         ))
     });
     let lacks_pnfs =

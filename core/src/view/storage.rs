@@ -220,11 +220,15 @@ pub fn volume(model: &Model, volume: &Volume) -> rest::Volume {
         (None, Some(_)) => VolumeState::Unavailable,
         (None, None) => VolumeState::Idle,
     };
+    let unsent = volume.unsent_to.as_ref().filter(|_| user.is_none()).map(|to| {
+        format!("it may have checkpoints that were not sent; compose it with `checkpoints: {to}` to send them")
+    });
+    let mirror = array.lost.or(spared).map(|id| format!("its mirror is without {id}"));
     rest::Volume {
         name: key.name.clone(),
         tenant: key.tenant.clone(),
         state: state.into(),
-        reason: reason.or(array.lost.or(spared).map(|id| format!("its mirror is without {id}"))),
+        reason: reason.or(mirror).or(unsent),
         spec: serde_json::to_value(spec).unwrap_or_default(),
         fabric: model.devices[&array.drives[0]].place.fabric.clone(),
         drives: array.drives.clone(),

@@ -5,12 +5,11 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::run::Side;
-use super::shape;
 use super::trace::Job;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Rule {
-    /// The fullest groups that each hold a host's whole share, or nothing.
+    /// As few groups as the job's size allows, the last by best fit, or nothing.
     Whole,
     /// The first free GPUs.
     FirstFit,
@@ -41,17 +40,21 @@ impl Bins {
 
 impl Side for Bins {
     fn start(&mut self, number: usize, job: &Job, now: u64) -> Option<bool> {
-        let (end, (hosts, each)) = (now + job.seconds, shape(job, self.largest));
-        let is_whole = self.rule == Rule::Whole;
-        let (mut wanted, least) = if is_whole { (hosts * each, each) } else { (job.gpus, 1) };
-        let mut open: Vec<_> = self.bins.iter_mut().filter(|bin| bin.free >= least).collect();
-        let most = if is_whole { each } else { u32::MAX };
-        if open.iter().map(|bin| bin.free.min(most)).sum::<u32>() < wanted {
+        let (end, hosts) = (now + job.seconds, job.gpus.div_ceil(self.largest) as usize);
+        let mut wanted = job.gpus;
+        let mut open: Vec<_> = self.bins.iter_mut().filter(|bin| bin.free > 0).collect();
+        if open.iter().map(|bin| bin.free).sum::<u32>() < wanted {
             return None;
         }
         match self.rule {
             Rule::FirstFit => {}
-            Rule::Whole => open.sort_by_key(|bin| bin.free),
+            Rule::Whole => {
+                open.sort_by_key(|bin| Reverse(bin.free));
+                let (emptiest, others) = open.split_at_mut_checked(hosts - 1)?;
+                let rest = wanted - emptiest.iter().map(|bin| bin.free).sum::<u32>();
+                others.sort_by_key(|bin| (bin.free < rest, bin.free));
+                others.first().filter(|bin| bin.free >= rest)?;
+            }
             _ if open.iter().all(|bin| bin.free < wanted) => {
                 open.sort_by_key(|bin| Reverse(bin.free))
             }
@@ -63,7 +66,7 @@ impl Side for Bins {
         }
         let mut used = 0;
         for bin in open {
-            let taken = bin.free.min(most).min(wanted);
+            let taken = bin.free.min(wanted);
             if taken > 0 {
                 bin.jobs.insert(number, (taken, end));
                 (bin.free, wanted, used) = (bin.free - taken, wanted - taken, used + 1);

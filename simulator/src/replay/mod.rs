@@ -55,18 +55,14 @@ pub struct Report {
     pub seconds: u64,
     pub gpus: u32,
     pub switches: usize,
+    /// Those that the pool serves. A job that needs more of them cannot run there.
+    pub hosts: usize,
     pub servers: usize,
     pub pooled: Outcome,
     /// A job has its GPUs in as few servers as can hold them.
     pub fixed: Outcome,
     /// A job takes GPUs in any servers, and talks over the network.
     pub fixed_spanning: Outcome,
-}
-
-/// How many hosts a job runs on, and how many GPUs each has.
-fn shape(job: &Job, server_gpus: u32) -> (u32, u32) {
-    let hosts = job.gpus.div_ceil(server_gpus);
-    (hosts, job.gpus.div_ceil(hosts))
 }
 
 pub fn replay(trace: &Trace, rack: &Rack, settings: &Settings) -> Result<Report, Invalid> {
@@ -76,9 +72,11 @@ pub fn replay(trace: &Trace, rack: &Rack, settings: &Settings) -> Result<Report,
     let too_large = trace.jobs.len() - jobs.len();
     left_out.extend((too_large > 0).then_some(("too large", too_large)));
     let Some(start) = jobs.first().map(|job| job.submitted) else {
-        return Err(Invalid(
-            "the trace has no job to replay: none that ran on GPUs, or none so small".into(),
-        ));
+        let reasons = left_out.iter().map(|(why, count)| format!("; {count} {why}"));
+        return Err(Invalid(format!(
+            "the trace has no job to replay{}",
+            String::from_iter(reasons)
+        )));
     };
     let jobs =
         Vec::from_iter(jobs.into_iter().map(|it| Job { submitted: it.submitted - start, ..it }));
@@ -103,8 +101,9 @@ pub fn replay(trace: &Trace, rack: &Rack, settings: &Settings) -> Result<Report,
     let outcome = |side: &mut dyn Side, overhead| {
         run(&jobs, side, (gpus, seconds), settings.may_wait, overhead)
     };
+    let hosts = view::hosts(&model, None).count();
     let mut pool: Box<dyn Side> = match settings.policy {
-        Policy::Planner => Box::new(Pool::new(model, gpus, each, settings)),
+        Policy::Planner => Box::new(Pool::new(model, (gpus, hosts), each, settings)),
         Policy::FirstFit => Box::new(Bins::new(&switches, Rule::FirstFit)),
         Policy::BestFit => Box::new(Bins::new(&switches, Rule::BestFit)),
         Policy::KnownEnds => Box::new(Bins::new(&switches, Rule::KnownEnds)),
@@ -118,6 +117,7 @@ pub fn replay(trace: &Trace, rack: &Rack, settings: &Settings) -> Result<Report,
         seconds,
         gpus,
         switches: switches.len(),
+        hosts,
         servers: servers.len(),
     })
 }

@@ -144,7 +144,7 @@ fn count(
     Outcome {
         started: waits.len(),
         refused: jobs.len() - waits.len(),
-        mean_wait_seconds: waits.iter().map(|it| *it as f64).sum::<f64>()
+        mean_wait_seconds: waits.iter().fold(0.0, |sum, it| sum + *it as f64)
             / waits.len().max(1) as f64,
         p95_wait_seconds: waits.get(waits.len() * 95 / 100).copied().unwrap_or(0),
         usage: outcome.gpus_in_use.iter().sum::<f64>() / PERIODS as f64 / f64::from(gpus),

@@ -77,7 +77,8 @@ fn rows(text: &str) -> Box<dyn Iterator<Item = Row> + '_> {
         DELIMITERS.into_iter().find(|it| header.as_bytes().contains(it)).unwrap_or(b',');
     let mut reader = csv::ReaderBuilder::new();
     // sacct quotes nothing, and a job's name may have a quotation mark.
-    reader.has_headers(false).flexible(true).delimiter(delimiter).quoting(delimiter != b'|');
+    let has_quotes = delimiter != b'|' || header.starts_with('"');
+    reader.has_headers(false).flexible(true).delimiter(delimiter).quoting(has_quotes);
     // With uneven rows allowed, text that is in memory can give no error.
     let records = reader.trim(csv::Trim::All).from_reader(text.as_bytes()).into_records().flatten();
     Box::new(records.map(|it| {
@@ -115,6 +116,9 @@ impl Columns {
         if self.id.and_then(|at| cells.get(at)).is_some_and(|id| id.contains('.')) {
             return Ok(Err("steps of other jobs"));
         }
+        if cells.first().is_some_and(|it| it.eq_ignore_ascii_case("total")) {
+            return Ok(Err("rows of totals"));
+        }
         let read = |(at, name): (usize, &str),
                     parse: &dyn Fn(&str) -> Option<u64>,
                     wanted: &str| {
@@ -132,8 +136,10 @@ impl Columns {
         let Some(gpus) = u32::try_from(gpus).ok().filter(|it| *it > 0) else {
             return Ok(Err("without GPUs"));
         };
-        let submitted =
-            read(self.submitted, &moment, "seconds, or a time such as 2026-01-31T09:30:00")?;
+        let submitted = match self.submitted.1 {
+            "submit" => read(self.submitted, &slurm_moment, "a time such as 2026-01-31T09:30:00")?,
+            _ => read(self.submitted, &moment, "seconds, or a time such as 2026-01-31T09:30:00")?,
+        };
         let seconds = read(self.length, &length, "seconds or [DAYS-]HH:MM:SS, up to five years")?;
         if seconds == 0 && self.length.1 != "duration" {
             return Ok(Err("never run"));
@@ -165,6 +171,11 @@ fn moment(text: &str) -> Option<u64> {
     let since_1970 =
         || Some(text.parse::<DateTime>().ok()?.duration_since(date(1970, 1, 1).into()));
     seconds(text).or_else(|| since_1970()?.as_secs().try_into().ok())
+}
+
+/// Slurm can give seconds since 1970. A small number is a spreadsheet's count of days.
+fn slurm_moment(text: &str) -> Option<u64> {
+    moment(text).filter(|it| *it > 1_000_000 || text.contains('-'))
 }
 
 fn length(text: &str) -> Option<u64> {
@@ -217,6 +228,10 @@ mod tests {
         let quoted =
             ITP.lines().map(|it| format!("\"{}\"\r\n", it.replace(',', "\",\""))).collect();
         let spreadsheet = format!("\u{feff}{}\n;;;\n", ITP.replace(',', ";").replace("60", "60,0"));
+        assert_eq!(
+            Trace::read(format!("{ITP}\nTotal,150,66,9").as_bytes()).unwrap().jobs,
+            clean.jobs
+        );
         for text in [quoted, spreadsheet, format!("\n{}", ITP.to_uppercase().replace(',', " \t"))] {
             assert_eq!(Trace::read(text.as_bytes()).as_ref(), Ok(&clean), "{text}");
         }
@@ -230,6 +245,10 @@ mod tests {
             trace.left_out,
             [("never run", 1), ("steps of other jobs", 1), ("without GPUs", 1)].into()
         );
+        let quoted = SACCT.replace('"', "").replace('|', "\"|\"").replace('\n', "\"\n\"");
+        assert_eq!(Trace::read(format!("\"{quoted}\"").as_bytes()).as_ref(), Ok(&trace));
+        let in_days = Trace::read(SACCT.replace("1970-01-01T00:00:10", "46053.4").as_bytes());
+        assert!(in_days.unwrap_err().to_string().starts_with("line 2: submit is `46053.4`"));
         let padded = |width: usize| {
             let pad = |cell: &str| match cell.len() {
                 length if length > width => format!("{}+ ", &cell[..width - 1]),

@@ -38,6 +38,7 @@ fn assert_kept_for_good(site: &mut Site) {
     let name = site.device("nvme-1").volume.expect("its drive is in a volume");
     assert_eq!(site.volume(name.as_str()).unwrap().expires_at, None);
     says(site.told("mount.checkpoints_kept")[0], name.as_str());
+    says(site.volume(name.as_str()).unwrap().reason.unwrap(), "`checkpoints: lake/run` to send");
     assert_eq!(site.hardware.cards[&port("a/3")].units[0].shelf.unsent(), 1);
 }
 
@@ -97,6 +98,9 @@ fn past_its_deadline_the_drives_become_a_volume_that_can_still_send_them() {
     let volume = site.device("nvme-1").volume.unwrap();
     site.compose("b", &spec("h2", &format!("volume: {volume}, checkpoints: lake/run")));
     says(site.told("mount.checkpoint_sent")[0], "step-1000");
+    site.delete("b", None);
+    assert_eq!(site.outcome("b"), "gone");
+    assert_eq!(site.volume(volume.as_str()).unwrap().reason, None);
 }
 
 #[test]

@@ -41,6 +41,14 @@ fn a_job_that_fits_no_one_server_is_split_by_the_pool_and_by_spanning_and_else_r
 }
 
 #[test]
+fn a_job_that_does_not_divide_among_its_hosts_takes_no_more_than_it_asks_for() {
+    let report = run("0,100,7 0,100,1 200,100,1 200,100,7", REFUSING);
+    for side in [report.pooled, report.fixed, report.fixed_spanning] {
+        assert_eq!((side.started, side.split), (4, 0));
+    }
+}
+
+#[test]
 fn only_the_pool_pays_for_composing() {
     let settings = Settings { may_wait: true, compose_time: Duration::from_secs(60), ..REFUSING };
     let Report { pooled, fixed, .. } = run("0,100,8 100,100,8", settings);

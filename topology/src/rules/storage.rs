@@ -51,7 +51,7 @@ fn check_file_system(mount: &MountFacts) -> Option<Note> {
                 "{mount_point} is NFS with {}",
                 has("proto=").map_or("no proto= option", |it| it)
             ),
-            "mount it with proto=rdma,port=20049",
+            "mount it with proto=rdma,port=20049, which for a source is `--transport rdma`",
         ),
         "lustre" if has("proto=tcp").is_some() => (
             format!("{mount_point} is Lustre over TCP, which is never direct"),

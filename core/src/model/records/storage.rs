@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use laneyard_api::agent::{Cufile, Format, Rank, Trial};
 use laneyard_api::rest::{Phase, Verified};
 use laneyard_api::{
-    DeviceId, Fetching, Generation, HostName, MountPoint, Raid, StorageRequest, TenantName, Uuid,
-    VolumeName, VolumeSpec,
+    DeviceId, Fetching, Generation, HostName, Location, MountPoint, Raid, StorageRequest,
+    TenantName, Uuid, VolumeName, VolumeSpec,
 };
 use serde::{Deserialize, Serialize};
 
@@ -37,6 +37,9 @@ pub struct Volume {
     /// The end of its grace period, if it was scratch whose lease ended.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub expires_at: Option<Timestamp>,
+    /// Where checkpoints on it were to go, if its last host did not say that they had.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unsent_to: Option<Location>,
 }
 
 /// Some drives, and the one file system on them.
