@@ -49,8 +49,10 @@ fn search(
     };
     let Some(with_nic) = sources::with_nic(model, key, spec) else { return choose(spec, false) };
     choose(&with_nic, true).or_else(|first| match (choose(spec, false), first) {
-        // The want of a NIC is then not what is wrong.
-        (Err(_), first @ Obstruction::Gds { .. }) => Err(first),
+        // The want of a NIC is then not what is wrong. Its entry is not one of the caller's.
+        (Err(_), Obstruction::Gds { entry, host, why }) => {
+            Err(Obstruction::Gds { entry: entry - 1, host, why })
+        }
         (Ok(_), _) if sources::relies_on_nic(model, key, spec) => {
             let why = format!("the hosts of {key} reach its sources through pooled NICs, and there are too few for all");
             Err(Obstruction::Source { why })
