@@ -253,6 +253,19 @@ impl Store {
         }
     }
 
+    /// Some stores tell a part's size only by beginning to send it.
+    pub(crate) async fn open_part(&self, key: &str, part: u16) -> Result<Response> {
+        let mut retry = self.retry();
+        loop {
+            let mut action = self.bucket.get_object(self.credentials.as_ref(), key);
+            action.query_mut().insert("partNumber", part.to_string());
+            let reply = self.ask(self.sign(action, &[]), &format!("give {key:?}")).await;
+            if let Some(result) = retry.settle(reply).await {
+                return result;
+            }
+        }
+    }
+
     pub(crate) fn get(&self, key: &str, headers: &[(&'static str, String)]) -> RequestBuilder {
         self.sign(self.bucket.get_object(self.credentials.as_ref(), key), headers)
     }

@@ -12,7 +12,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use reqwest::{Response, StatusCode};
 use rustix::fs::{Advice, fadvise};
 
-use super::plan::{Parts, Plan};
+use super::plan::{Ask, Parts, Plan};
 use super::{Fetcher, Object, PARTIAL, REQUESTS};
 use crate::checksum::{self, Sum};
 use crate::tree::{Tree, record, unless_gone};
@@ -129,7 +129,8 @@ impl Fetcher<'_> {
                 let sum = self.sums.of(&partial.file, 0..size).await.about(&path)?;
                 Some(hex::encode(sum).eq_ignore_ascii_case(&wanted))
             }
-            None => (parts == Parts::Known).then_some(false),
+            None if parts == Parts::Known => Some(false),
+            None => self.check_true_parts(object, &partial.file).await?,
         };
         unless_gone(tree.top.remove_file(&done)).about(&done)?;
         if is_right == Some(false)
@@ -144,6 +145,15 @@ impl Fetcher<'_> {
             .and_then(|()| tree.top.rename(&path, &tree.top, &object.path)))
         .about(&object.path)?;
         Ok(is_right == Some(true))
+    }
+
+    /// For one whose parts could not be guessed, or were and did not match.
+    async fn check_true_parts(&self, object: &Object, file: &Arc<File>) -> Result<Option<bool>> {
+        let Some(count) = checksum::parts_in(&object.etag) else { return Ok(None) };
+        let Some(parts) = self.parts(object, count, Ask::Get).await? else { return Ok(None) };
+        let sums = stream::iter(parts).map(|part| self.sums.of(file, part)).buffered(REQUESTS);
+        let sums: Vec<_> = sums.try_collect().await.about(&object.path)?;
+        Ok(Some(checksum::of_parts(&sums).eq_ignore_ascii_case(&object.etag)))
     }
 
     /// Returns its sum, if the partial copy asks for sums.

@@ -32,6 +32,13 @@ pub(super) enum Parts {
     Unknown,
 }
 
+/// How to find a part's size. More stores answer the second, but it costs a connection.
+#[derive(Clone, Copy)]
+pub(super) enum Ask {
+    Head,
+    Get,
+}
+
 fn even_pieces(size: u64) -> Vec<Range<u64>> {
     cut(0..size, PIECE_BYTES.max(size.div_ceil(PIECES))).collect()
 }
@@ -60,7 +67,7 @@ impl Fetcher<'_> {
             Some(step) if size.div_ceil(step) == u64::from(count) => {
                 Some(cut(0..*size, step).collect())
             }
-            _ => self.parts(object, count).await?,
+            _ => self.parts(object, count, Ask::Head).await?,
         };
         if let Some(pieces) = known {
             return Ok(Plan { pieces, parts: Parts::Known, whole: None });
@@ -75,14 +82,19 @@ impl Fetcher<'_> {
     }
 
     /// Those that it was sent in, if the store tells.
-    async fn parts(
+    pub(super) async fn parts(
         &self,
         Object { key, size, .. }: &Object,
         count: u16,
+        ask: Ask,
     ) -> Result<Option<Vec<Range<u64>>>> {
         let length = |number| async move {
             let _turn = self.requests.acquire().await;
-            match self.store.head(key, Some(number)).await {
+            let reply = match ask {
+                Ask::Head => self.store.head(key, Some(number)).await,
+                Ask::Get => self.store.open_part(key, number).await,
+            };
+            match reply {
                 Err(Error::Refused { status: 400 | 416 | 501, .. }) => Ok(None),
                 other => other.map(|head| store::size(&head).filter(|_| !store::is_opaque(&head))),
             }

@@ -28,7 +28,7 @@ test("a store is defined, staged from and sent to, and its secret is never shown
   await page.getByLabel("Name", { exact: true }).fill("a");
   await page.getByLabel("Stage in from").fill("lake/set");
   await visit.see("It fits");
-  visit.expect(422, "compositions/a");
+  visit.expect(400, "compositions/a");
   await page.getByLabel("Checkpoints to").fill("lake/run");
   await visit.see("no staged data can pass for one");
   await page.getByLabel("Their folder").fill("out");

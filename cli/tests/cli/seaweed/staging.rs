@@ -84,6 +84,11 @@ fn what_is_wrong_is_said_and_nothing_spoilt_gets_its_name() {
         lab.wire.swap(&[]);
         assert_eq!(lab.site.sh("ls mount"), "");
     }
+    // Parts of a size that will not be guessed.
+    lab.site.sh("rclone delete s3:lake/set; rclone copy set/large s3:lake/set \
+        --s3-upload-cutoff 0 --s3-disable-checksum --s3-chunk-size 5500K");
+    assert_eq!(lab.succeed(&stage(&lab, "odd"))["unchecked"], 0);
+    lab.site.sh("cmp set/large odd/large");
     job["secret"] = "wrong".into();
     lab.fail(&job, "(SignatureDoesNotMatch); check its secret");
     job["errand"]["stage"]["source"]["spec"]["options"]["access_key"] = "nobody".into();
