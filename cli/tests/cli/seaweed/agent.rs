@@ -71,7 +71,8 @@ fn bytes_are_the_same_after_the_agent_is_killed_and_the_store_goes_away() {
         it["checkpoints"]["trouble"].is_string() && it["sends_until"].is_string()
     });
     store.resume(&rig.site);
-    rig.site.ok("wait a --timeout 2m");
+    // Unlike `wait`, this does not mind if it has gone already.
+    rig.site.ok("decompose a --timeout 2m");
     eventually("the drive", || {
         (rig.site.json("devices show nvme-1")["state"] == "free").then_some(())
     });
