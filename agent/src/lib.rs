@@ -25,7 +25,7 @@ pub use self::state::{StateDir, write_private};
 
 const LEDGER: &str = "ledger.json";
 /// How long a report waits for work that is under way.
-const LULL: Duration = Duration::from_millis(10);
+const LULL: Duration = Duration::from_millis(2);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

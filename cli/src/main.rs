@@ -49,11 +49,16 @@ struct Context {
     out: Output,
 }
 
-#[tokio::main]
-async fn main() -> ExitCode {
+fn main() -> ExitCode {
     let args = Args::parse();
     let out = Output { is_json: args.output == Format::Json };
-    match run(args, out).await {
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    // A thread for each of a GPU server's cores would be most of an agent's memory.
+    if matches!(args.command, Command::HostAgent(_) | Command::FabricAgent { .. }) {
+        runtime.worker_threads(2);
+    }
+    let runtime = runtime.enable_all().build().expect("a process can start its first threads");
+    match runtime.block_on(run(args, out)) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             out.error(&error);

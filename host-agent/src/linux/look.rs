@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use laneyard_api::Kind;
 use laneyard_api::agent::{Attachment, DeviceItem, HostEntry, HostWant};
-use laneyard_core::agent::host::{Access, Presence, Sight, User};
+use laneyard_core::agent::host::{Access, Presence, Sight, Step, User};
 use nix::fcntl::OFlag;
 
 use super::gate;
@@ -51,8 +51,8 @@ fn landing(
     let alike = all.iter().filter(|it| it.pci_id() == Some(item.pci_id)).filter(is_pooled);
     let slots = alike.filter_map(|device| {
         // A port's address is lower than those below it, so the nearest comes last.
-        let ports = all.iter().filter(|it| device.is_below(it)).filter_map(Function::hotplug_port);
-        let above: Vec<_> = ports.map(|port| port.slot).collect();
+        let above: Vec<_> =
+            all.iter().filter(|it| device.is_below(it)).filter_map(Function::slot).collect();
         above.last().copied().filter(|_| !above.iter().any(|slot| taken.contains(slot)))
     });
     match slots.collect::<BTreeSet<_>>() {
@@ -75,7 +75,7 @@ pub(super) fn locate(
         Some(taken) => landing(root, &all, item, taken)?,
         None => item.slot,
     };
-    let is_the_port = |it: &&Function| it.hotplug_port().is_some_and(|it| Some(it.slot) == slot);
+    let is_the_port = |it: &&Function| slot.is_some() && it.slot() == slot;
     let ports: Vec<_> = all.iter().filter(is_the_port).collect();
     let has_serial =
         |it: &&Function| item.serial.is_some() && it.nvme().and_then(|it| it.serial) == item.serial;
@@ -115,12 +115,24 @@ impl Host {
         let (main, arrival) = (&device.main, device.main.arrival());
         let access = self.access(&entry.id, &device);
         let is_leaving = entry.want != HostWant::Use;
-        let processes = if is_leaving {
-            Arc::new(Processes::read(&self.root)?)
-        } else {
-            self.recent_processes()?
+        let (attachment, starting) = (self.attachment(main), self.starting(item, &device));
+        let differs = |known: &Option<_>, seen: &Option<_>| {
+            seen.is_some() && known.is_some() && known != seen
         };
-        let users = self.users(item, &device, access, &processes);
+        let is_stranger =
+            differs(&item.serial, &attachment.serial) || differs(&item.uuid, &attachment.uuid);
+        let is_new = lock(&self.arrivals).get(&main.address) != Some(&arrival);
+        if starting.is_none() {
+            lock(&self.arrivals).insert(main.address, arrival);
+        }
+        // Looking for users is most of a look, and a device that is only now coming up has none.
+        let processes = match (is_leaving || is_stranger, is_new) {
+            (true, _) => Some(Arc::new(Processes::read(&self.root)?)),
+            (false, false) => Some(self.recent_processes()?),
+            (false, true) => None,
+        };
+        let users = processes.as_ref().map(|it| self.users(item, &device, access, it));
+        let users = users.unwrap_or_default();
         let mut unplaced = main.unplaced_bars("");
         if !unplaced.is_empty() || item.bars.is_empty() {
             unplaced = main.unplaced_bars(&self.kernel_log());
@@ -129,15 +141,16 @@ impl Host {
             arrival,
             access,
             attachment: Attachment {
-                slot: port.and_then(|port| port.hotplug_port()).map(|port| port.slot),
+                slot: port.and_then(|port| port.slot()),
                 in_use: users.iter().any(|it| it.service.is_none()),
-                ..self.attachment(main)
+                ..attachment
             },
             unplaced,
-            starting: self.starting(item, &device),
+            starting,
             broken: main.breakage(),
-            vital: is_leaving.then(|| self.vital(&device, &processes)).flatten(),
+            vital: processes.filter(|_| is_leaving).and_then(|it| self.vital(&device, &it)),
             users,
+            needless: self.needless(main),
         };
         // What is read of a device as it leaves says nothing about it.
         match main.arrival() {
@@ -160,6 +173,14 @@ impl Host {
             hops: main.hops(),
             in_use: false,
         }
+    }
+
+    fn needless(&self, main: &Function) -> Vec<Step> {
+        let proof = (!nvidia::drives(main)).then_some(Step::Prove);
+        proof
+            .into_iter()
+            .chain(self.hooks.after_attach.is_none().then_some(Step::Announce))
+            .collect()
     }
 
     fn starting(&self, item: &DeviceItem, device: &Device) -> Option<String> {

@@ -71,6 +71,8 @@ struct Host {
     watches: remote::Watches,
     /// The disks that are open exclusively for each entry, to keep mounts, swap and md off them.
     held: Mutex<BTreeMap<EntryId, BTreeMap<PathBuf, File>>>,
+    /// Of the devices that have been seen with their drivers, or were there before the agent.
+    arrivals: Mutex<BTreeMap<Address, u64>>,
     recent: Mutex<Option<(Instant, Arc<Processes>)>>,
     /// Held for the whole of a survey, so that one which hangs is not joined by more.
     files: Mutex<LiveFiles>,
@@ -157,6 +159,7 @@ impl Linux {
             director: config.director.clone(),
             tools,
             held: Mutex::default(),
+            arrivals: Mutex::new(functions.iter().map(|it| (it.address, it.arrival())).collect()),
             recent: Mutex::default(),
         };
         *lock(&host.clients) = host.clients();

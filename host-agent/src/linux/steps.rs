@@ -2,8 +2,8 @@
 
 use std::fs;
 
+use laneyard_api::Gate;
 use laneyard_api::agent::{Attachment, DeviceItem, EntryId};
-use laneyard_api::{Gate, Kind};
 use laneyard_core::agent::host::{Setback, Signal, Step, StepResult};
 
 use super::child::{DEADLINE, Runner, UNSTOPPABLE, unable};
@@ -20,12 +20,6 @@ impl Host {
                 ..Attachment::default()
             };
             return self.hook(self.hooks.after_release.as_deref(), id, item, || known);
-        }
-        // With nothing to do, the device need not be found. A look follows in any case.
-        if step == Step::Prove && item.kind == Kind::Nvme
-            || step == Step::Announce && self.hooks.after_attach.is_none()
-        {
-            return Ok(None);
         }
         let (port, device) = locate(&self.root, item).map_err(Setback::Unable)?;
         let runner = self.tools.runner(Some(id))?;

@@ -172,13 +172,19 @@ impl Function {
         Address { function: 0, ..self.address } == Address { function: 0, ..other.address }
     }
 
+    /// Its physical slot number, if it is a hot-plug port.
+    pub(super) fn slot(&self) -> Option<u16> {
+        let config = self.is_bridge().then(|| self.config(256))?;
+        slot_capabilities(&config).filter(|it| it.hot_plug).map(|it| it.number)
+    }
+
     pub(super) fn hotplug_port(&self) -> Option<HotplugPort> {
+        let slot = self.slot()?;
         let secondary: u16 = self.text("secondary_bus_number")?.parse().ok()?;
-        let slot = slot_capabilities(&self.config(256)).filter(|it| it.hot_plug)?;
         let subordinate = self.text("subordinate_bus_number").and_then(|it| it.parse::<u16>().ok());
         let [ordinary, prefetchable] = bridge_windows(&self.text("resource").unwrap_or_default());
         Some(HotplugPort {
-            slot: slot.number,
+            slot,
             address: self.address.to_string(),
             bus_numbers: subordinate
                 .and_then(|last| last.checked_sub(secondary))

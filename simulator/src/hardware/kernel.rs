@@ -223,6 +223,7 @@ impl Hardware {
                 .then(|| "it has fallen off the bus (a simulated fault)".to_owned()),
             users: job.into_iter().chain(exporter).chain(mount).collect(),
             vital: None,
+            needless: Vec::new(),
         }))
     }
 

@@ -115,7 +115,7 @@ impl Procedure {
                 visit.uuid = found.attachment.uuid.clone().or(visit.uuid);
                 self.absent_since = None;
                 let next = match want {
-                    HostWant::Use => self.bring_up(item, *found, &visit, now),
+                    HostWant::Use => self.bring_up(item, *found, &mut visit, now),
                     _ => self.take_down(want, item, &found, &visit, now),
                 };
                 self.visit = Some(visit);
@@ -154,7 +154,7 @@ impl Procedure {
         &mut self,
         item: &DeviceItem,
         found: Presence,
-        visit: &Visit,
+        visit: &mut Visit,
         now: Duration,
     ) -> Next {
         if visit.is_stranger(item) {
@@ -177,12 +177,20 @@ impl Procedure {
             None => {}
         }
         match found.starting {
-            _ if found.access != Access::Open => Next::Do(Step::Open),
-            Some(_) if !visit.opened => Next::Do(Step::Open),
-            Some(what) => waiting(what),
-            None if !visit.proved => Next::Do(Step::Prove),
-            None if visit.announced.is_none() => Next::Do(Step::Announce),
-            None => Next::Say(HostOutcome::Ready(found.attachment)),
+            _ if found.access != Access::Open => return Next::Do(Step::Open),
+            Some(_) if !visit.opened => return Next::Do(Step::Open),
+            Some(what) => return waiting(what),
+            None => {}
+        }
+        if !visit.proved && found.needless.contains(&Step::Prove) {
+            (visit.proved, self.failures) = (true, 0);
+        }
+        match visit {
+            Visit { proved: false, .. } => Next::Do(Step::Prove),
+            Visit { announced: None, .. } if !found.needless.contains(&Step::Announce) => {
+                Next::Do(Step::Announce)
+            }
+            _ => Next::Say(HostOutcome::Ready(found.attachment)),
         }
     }
 

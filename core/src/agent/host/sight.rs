@@ -35,6 +35,8 @@ pub struct Presence {
     pub users: Vec<User>,
     /// Why the host cannot do without it.
     pub vital: Option<String>,
+    /// Which of `Prove` and `Announce` would do nothing. Each would still cost a look.
+    pub needless: Vec<Step>,
 }
 
 /// Whether someone could start to use a device.

@@ -13,7 +13,7 @@ pub(super) struct Ports(Vec<(u16, Function)>);
 
 impl Ports {
     pub(super) fn among(all: &[Function]) -> Self {
-        Self(all.iter().filter_map(|it| Some((it.hotplug_port()?.slot, it.clone()))).collect())
+        Self(all.iter().filter_map(|it| Some((it.slot()?, it.clone()))).collect())
     }
 
     pub(super) fn numbered(&self, slot: u16) -> Result<&Function, String> {

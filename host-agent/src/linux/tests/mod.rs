@@ -1,156 +1,16 @@
 //! The Linux back end under the real state machine, over a fake sysfs and fake tools.
 
+mod bench;
+
 use std::fs;
 use std::os::unix::fs::symlink;
-use std::time::Duration;
 
-use laneyard_api::agent::{
-    Cleaning, DeviceItem, HostDesired, HostItem, HostOutcome, HostWant, Stamp,
-};
-use laneyard_api::{Bar, ByteSize, DeviceId, Generation, Kind, TermId, document};
-use laneyard_core::agent::host::{Action, Input, Ledger, Machine};
-use tempfile::TempDir;
+use laneyard_api::agent::{Cleaning, HostOutcome, HostWant};
 
-use super::fake::{FakeKernel, write};
+pub(super) use self::bench::agent_on;
+use self::bench::{Bench, DRIVE, GIB, GPU, NIC};
+use super::fake::write;
 use super::*;
-
-const GPU: (u16, u16) = (0x10de, 0x2331);
-const DRIVE: (u16, u16) = (0x144d, 0xa826);
-const NIC: (u16, u16) = (0x15b3, 0x1021);
-const GIB: u64 = 1 << 30;
-
-struct Bench {
-    kernel: FakeKernel,
-    linux: Arc<Linux>,
-    machine: Machine,
-    item: DeviceItem,
-    generation: u64,
-    now: Duration,
-    _folder: TempDir,
-}
-
-pub(super) fn agent_on(kernel: &FakeKernel, more: &str) -> Linux {
-    let (root, tools) = (&kernel.root, kernel.root.join("tools"));
-    let config = format!(
-        "{{name: h, director: 'https://127.0.0.1', root: {root:?}, tools: {tools:?}, {more}}}"
-    );
-    Linux::new(&document::read(config.as_bytes()).unwrap()).unwrap()
-}
-
-impl Bench {
-    /// For a device of this model under slot 2, which is not there yet.
-    fn empty((vendor, device): (u16, u16), config: &str) -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        let kernel = FakeKernel::new(folder.path().to_owned(), &[1, 2]).unwrap();
-        let kind = [(GPU, Kind::Gpu), (DRIVE, Kind::Nvme), (NIC, Kind::Nic)]
-            .iter()
-            .find(|it| it.0.1 == device)
-            .unwrap()
-            .1;
-        let item = DeviceItem {
-            kind,
-            pci_id: PciId { vendor, device },
-            serial: (kind == Kind::Nvme).then(|| "S1".into()),
-            uuid: None,
-            slot: Some(2),
-            besides: None,
-            index: 0,
-            shares_port: false,
-            is_for_sources: false,
-            bars: vec![Bar { size: ByteSize(GIB), prefetchable: true }],
-        };
-        let (linux, machine) =
-            (Arc::new(agent_on(&kernel, config)), Machine::new(Ledger::default(), crate::PATIENCE));
-        Self { kernel, linux, machine, item, generation: 0, now: Duration::ZERO, _folder: folder }
-    }
-
-    fn with(model: (u16, u16), config: &str) -> Self {
-        let bench = Self::empty(model, config);
-        bench.kernel.enumerate(2, model, &[GIB]).unwrap();
-        match model {
-            GPU => bench.kernel.start_gpu(2),
-            DRIVE => bench.kernel.start_drive(2, "S1"),
-            _ => bench.kernel.bind_driver(2, "mlx5_core"),
-        }
-        .unwrap();
-        bench
-    }
-
-    fn entry(&self, want: HostWant) -> HostEntry {
-        let id = DeviceId { kind: self.item.kind, number: 1 }.into();
-        HostEntry {
-            id,
-            generation: Generation(self.generation),
-            want,
-            needs: Vec::new(),
-            item: HostItem::Device(self.item.clone()),
-        }
-    }
-
-    /// Runs until the agent has something to say other than that it waits. Its clock is ours.
-    async fn order(&mut self, want: HostWant) -> HostOutcome {
-        self.generation += 1;
-        let stamp = Stamp { term: TermId(0), generation: Generation(self.generation) };
-        self.machine.accept(HostDesired { stamp, entries: vec![self.entry(want)] }).unwrap();
-        for _ in 0..1000 {
-            let mut actions = self.machine.actions(self.now);
-            actions.retain(|it| !matches!(it, Action::Save(_) | Action::Survey(..)));
-            let outcome = self.machine.report().answers.pop_first().map(|(_, it)| it.outcome);
-            match outcome.filter(|it| !matches!(it, HostOutcome::Waiting(_))) {
-                _ if !actions.is_empty() => {}
-                Some(outcome) => return outcome,
-                None => {
-                    self.now =
-                        self.machine.next_wake().unwrap().max(self.now + Duration::from_secs(1))
-                }
-            }
-            for action in actions {
-                let input: Input = crate::carry_out(Arc::clone(&self.linux), action).await.unwrap();
-                self.machine.handle(input, self.now);
-                self.kernel.unbind_if_asked(2).unwrap();
-                if self.kernel.is_asked_to_remove(2) {
-                    self.kernel.remove(2).unwrap();
-                }
-            }
-        }
-        panic!("it never has anything to say: {:?}", self.machine.report());
-    }
-
-    async fn says(&mut self, want: HostWant, expected: &str) {
-        let said = format!("{:?}", self.order(want).await);
-        assert!(said.contains(expected), "`{said}` does not say `{expected}`");
-    }
-
-    fn put(&self, path: &str, content: &str) {
-        write(self.kernel.root.join(path), content).unwrap();
-    }
-
-    fn take_away(&self, path: &str) {
-        let path = self.kernel.root.join(path);
-        fs::remove_dir_all(&path).or_else(|_| fs::remove_file(&path)).unwrap();
-    }
-
-    /// Process 4194305 opens a node under a name of its own, as in a container.
-    fn open(&self, command: &str, node: &str) {
-        self.put("proc/4194305/comm", command);
-        let (folder, alias) =
-            (self.kernel.root.join("proc/4194305/fd"), self.kernel.root.join("proc/4194305/alias"));
-        fs::create_dir(&folder).unwrap();
-        fs::hard_link(self.kernel.root.join("dev").join(node), &alias).unwrap();
-        symlink(alias, folder.join("3")).unwrap();
-    }
-
-    /// What the tools have been asked since the last call, but for queries.
-    fn log(&self) -> Vec<String> {
-        let file = self.kernel.root.join("tools/log");
-        let log = fs::read_to_string(&file).unwrap_or_default();
-        fs::write(file, "").unwrap();
-        let is_a_change = |line: &&str| {
-            !["--query", "--raw-binary", "list-ns"].iter().any(|it| line.contains(it))
-        };
-        log.lines().filter(is_a_change).map(|line| line.replace("0000:02:00.0", "GPU")).collect()
-    }
-}
 
 #[tokio::test]
 async fn a_gpu_is_ready_only_with_its_bars_and_driver_and_never_mistaken_for_the_hosts_own() {
@@ -372,6 +232,23 @@ async fn hooks_get_the_device_and_a_listed_service_is_stopped_and_started() {
     bench.says(HostWant::Use, "in_use: false").await;
     bench.says(HostWant::Release, "Released").await;
     assert_eq!(fs::read_to_string(log).unwrap(), "up gpu-1 GPU-2\nstop\ndown\nstart metrics\n");
+}
+
+#[tokio::test]
+async fn users_are_looked_for_unless_the_device_is_only_now_coming_up() {
+    let mut bench = Bench::with(DRIVE, "");
+    bench.open("fio", "nvme2n1");
+    bench.says(HostWant::Use, "in_use: false").await;
+    bench.says(HostWant::Use, "in_use: true").await;
+    bench.linux = Arc::new(agent_on(&bench.kernel, ""));
+    bench.says(HostWant::Use, "in_use: true").await;
+
+    // A stranger is taken from its driver, so its user counts from the first look.
+    let mut bench = Bench::with(DRIVE, "");
+    bench.item.serial = Some("another".into());
+    bench.open("fio", "nvme2n1");
+    let sight = format!("{:?}", bench.linux.look(&bench.entry(HostWant::Use)).await);
+    assert!(sight.contains("(fio) has /dev/nvme2n1 open"), "{sight}");
 }
 
 async fn cleaning(moods: &[(&str, &str)]) -> (Cleaning, Vec<String>) {
