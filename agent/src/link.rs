@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use futures_util::{SinkExt, StreamExt};
 use laneyard_api::agent::{
-    AgentMessage, DIRECTOR_TLS_NAME, DirectorMessage, HEARTBEAT, Hello, PROTOCOL_VERSION, SILENCE,
-    Stamp,
+    AgentMessage, DIRECTOR_TLS_NAME, DirectorMessage, FRAME_BYTES, HEARTBEAT, Hello,
+    PROTOCOL_VERSION, SILENCE, Stamp,
 };
 use laneyard_api::limits::AGENT_MESSAGE_BYTES;
 use tokio::net::TcpStream;
@@ -31,7 +31,6 @@ const HASTY_DIAL: Duration = Duration::from_secs(5);
 const FAILURES_BESIDE_A_STANDBY: u32 = 3;
 /// The usual buffer is 128 KiB, and is zeroed for each read.
 const READ_BYTES: usize = 4096;
-const FRAME_BYTES: usize = 2048;
 
 type Socket = tokio_tungstenite::WebSocketStream<tokio_rustls::client::TlsStream<TcpStream>>;
 type Failure = Box<dyn std::error::Error + Send + Sync>;
@@ -250,8 +249,7 @@ impl Dialler {
     }
 }
 
-/// It goes with the next flush. It is cut into frames, because the director's buffer for this agent
-/// stays as large as the largest of them.
+/// It goes with the next flush.
 async fn feed(socket: &mut Socket, message: &AgentMessage) -> Result<(), Failure> {
     let (mut rest, mut kind) = (Bytes::from(serde_json::to_vec(message)?), Data::Text);
     while !rest.is_empty() {

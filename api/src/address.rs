@@ -6,7 +6,7 @@ use std::str::FromStr;
 use crate::Invalid;
 
 /// Where a function is on one host just now, such as `0000:19:00.0`. Never its identity.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Address {
     /// Wider than 16 bits behind Intel VMD.
     pub domain: u32,

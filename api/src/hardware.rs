@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{self, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::ToSchema;
 
 use crate::limits::{DEVICES_PER_FABRIC, TEXT_BYTES};
@@ -12,7 +14,7 @@ use crate::text::{Invalid, quote};
 use crate::{ByteSize, ChassisName, HostMemory, HostName, Kind, Labels, MemoryFacts, SwitchName};
 
 /// A PCI vendor and device, written `10de:2331`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PciId {
     pub vendor: u16,
     pub device: u16,
@@ -183,28 +185,46 @@ pub struct Endpoint {
 }
 
 /// A range of addresses that a device needs, aligned to its own size.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(from = "StoredBar")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 pub struct Bar {
     pub size: ByteSize,
     /// One that is not must go in its port's ordinary window, which is small.
     pub prefetchable: bool,
 }
 
-#[derive(Deserialize)]
-#[serde(untagged)]
-enum StoredBar {
-    Whole { size: ByteSize, prefetchable: bool },
-    Size(ByteSize),
+/// Older records have only a size. An untagged enum would read both, at several times the cost.
+impl<'de> Deserialize<'de> for Bar {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        input.deserialize_any(StoredBar)
+    }
 }
 
-impl From<StoredBar> for Bar {
-    fn from(stored: StoredBar) -> Self {
-        match stored {
-            StoredBar::Whole { size, prefetchable } => Self { size, prefetchable },
-            // This kind fits either window, so the guess refuses nothing that would fit.
-            StoredBar::Size(size) => Self { size, prefetchable: true },
+struct StoredBar;
+
+impl<'de> Visitor<'de> for StoredBar {
+    type Value = Bar;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a BAR, or its size")
+    }
+
+    fn visit_u64<E: de::Error>(self, size: u64) -> Result<Bar, E> {
+        // This kind fits either window, so the guess refuses nothing that would fit.
+        Ok(Bar { size: ByteSize(size), prefetchable: true })
+    }
+
+    fn visit_str<E: de::Error>(self, size: &str) -> Result<Bar, E> {
+        self.visit_u64(size.parse::<ByteSize>().map_err(E::custom)?.0)
+    }
+
+    fn visit_map<M: MapAccess<'de>>(self, fields: M) -> Result<Bar, M::Error> {
+        #[derive(Deserialize)]
+        struct Whole {
+            size: ByteSize,
+            prefetchable: bool,
         }
+        let Whole { size, prefetchable } = Whole::deserialize(MapAccessDeserializer::new(fields))?;
+        Ok(Bar { size, prefetchable })
     }
 }
 
@@ -388,4 +408,17 @@ pub struct HotplugPort {
     /// Whether the gate holds what arrives under it.
     #[serde(default)]
     pub gated: bool,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bar_is_read_whole_or_from_its_size_alone() {
+        let text = r#"[{"size": 4096, "prefetchable": false}, 4096, "4KiB"]"#;
+        let bar = |prefetchable| Bar { size: ByteSize(4096), prefetchable };
+        assert_eq!(serde_json::from_str::<Vec<Bar>>(text).unwrap(), [false, true, true].map(bar));
+        assert!(serde_json::from_str::<Bar>(r#"{"size": 4096}"#).is_err());
+    }
 }

@@ -4,9 +4,10 @@ use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
-use smol_str::SmolStr;
+use smol_str::{SmolStr, format_smolstr};
 use utoipa::ToSchema;
 
+use crate::Interned;
 use crate::limits::NAME_BYTES;
 use crate::text::{Invalid, quote};
 
@@ -30,7 +31,7 @@ macro_rules! names {
         $(#[$doc])*
         #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, ToSchema)]
         #[schema(value_type = String, pattern = "^[a-z0-9][a-z0-9._-]{0,127}$")]
-        pub struct $name(SmolStr);
+        pub struct $name(Interned<SmolStr>);
 
         impl $name {
             pub fn as_str(&self) -> &str {
@@ -42,7 +43,7 @@ macro_rules! names {
             type Err = Invalid;
 
             fn from_str(text: &str) -> Result<Self, Invalid> {
-                check_name(text, $what).map(|()| Self(text.into()))
+                check_name(text, $what).map(|()| Self(SmolStr::new(text).into()))
             }
         }
 
@@ -80,19 +81,19 @@ names! {
 impl Default for TenantName {
     /// The tenant that always exists.
     fn default() -> Self {
-        Self("default".into())
+        Self(SmolStr::new_static("default").into())
     }
 }
 
 impl CompositionId {
     /// For a composition that has only been planned.
     pub fn dry_run() -> Self {
-        Self("dry-run".into())
+        Self(SmolStr::new_static("dry-run").into())
     }
 
     /// The term is random, so an id stays unique even if a restored database repeats generations.
     pub fn new(term: TermId, generation: Generation) -> Self {
-        Self(format!("{term}-{generation}").into())
+        Self(format_smolstr!("{term}-{generation}").into())
     }
 }
 
@@ -142,7 +143,7 @@ impl FromStr for DeviceId {
 
 impl fmt::Display for DeviceId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&smol_str::format_smolstr!("{}-{}", self.kind, self.number))
+        f.pad(&format_smolstr!("{}-{}", self.kind, self.number))
     }
 }
 

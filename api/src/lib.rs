@@ -15,6 +15,7 @@ mod files;
 mod hardware;
 mod health;
 mod ids;
+mod interned;
 pub mod limits;
 pub mod machine;
 mod memory;
@@ -41,6 +42,7 @@ pub use ids::{
     ChassisName, CompositionId, CompositionName, DeviceId, FabricName, Fingerprint, Generation,
     HostName, Kind, RegionName, SourceName, SwitchName, TenantName, TermId, TokenName, VolumeName,
 };
+pub use interned::Interned;
 pub use memory::{MemoryMode, MemoryRequest, RegionSpec};
 pub use path::{Ceiling, GdsRoute, Judgement, PathClass, Proof, Verdict, Verification};
 pub use problem::{Code, Obstacle, ObstacleKind, Problem};

@@ -43,7 +43,7 @@ pub struct Machine {
 }
 
 /// Something that a machine may lack.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Fact<T> {
     /// It could not be read.
@@ -187,7 +187,7 @@ impl MountFacts {
 }
 
 /// One PCI function: a bridge or an endpoint.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Function {
     pub upstream: Upstream,
@@ -216,7 +216,9 @@ pub struct Function {
     pub is_planned: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 #[serde(default)]
 pub struct RdmaPort {
     pub is_active: bool,
@@ -227,7 +229,7 @@ pub struct RdmaPort {
 }
 
 /// What a function hangs from.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Upstream {
     Bridge(Address),
@@ -239,7 +241,7 @@ pub enum Upstream {
 }
 
 /// The port type in a function's PCI Express capability.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum PortRole {
     Endpoint,
@@ -249,7 +251,7 @@ pub enum PortRole {
     Other,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct LinkState {
     /// 1 for 2.5 GT/s, up to 6 for 64 GT/s.
@@ -257,7 +259,7 @@ pub struct LinkState {
     pub lanes: Option<u8>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Acs {
     /// Its capabilities were all read, and this is not among them.
@@ -266,7 +268,7 @@ pub enum Acs {
 }
 
 /// What the IOMMU does to a function's DMA.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Iommu {
     Off,

@@ -87,11 +87,16 @@ macro_rules! keywords {
 }
 
 /// Parses inside the visitor, because that is where a YAML reader still knows the line.
-pub(crate) struct Parse<T>(std::marker::PhantomData<T>);
+pub(crate) struct Parse<T>(Option<fn(u64) -> T>);
 
 impl<T> Parse<T> {
     pub(crate) fn new() -> Self {
-        Self(std::marker::PhantomData)
+        Self(None)
+    }
+
+    /// Quicker, for a type of which any whole number is a value.
+    pub(crate) fn or_from_number(make: fn(u64) -> T) -> Self {
+        Self(Some(make))
     }
 }
 
@@ -107,7 +112,10 @@ impl<T: std::str::FromStr<Err = Invalid>> serde::de::Visitor<'_> for Parse<T> {
     }
 
     fn visit_u64<E: serde::de::Error>(self, number: u64) -> Result<T, E> {
-        self.visit_str(&number.to_string())
+        match self.0 {
+            Some(make) => Ok(make(number)),
+            None => self.visit_str(&number.to_string()),
+        }
     }
 
     fn visit_i64<E: serde::de::Error>(self, number: i64) -> Result<T, E> {

@@ -40,7 +40,9 @@ impl<'de, const MIN: u32, const MAX: u32> Deserialize<'de> for Number<MIN, MAX> 
 }
 
 /// A number of bytes. Every unit is binary: `512G`, `512 GB` and `0.5TiB` are equal.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, ToSchema)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, ToSchema,
+)]
 pub struct ByteSize(pub u64);
 
 /// A capacity or throughput below this is a number whose unit was forgotten.
@@ -85,7 +87,7 @@ impl FromStr for ByteSize {
 
 impl<'de> Deserialize<'de> for ByteSize {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        input.deserialize_any(Parse::new())
+        input.deserialize_any(Parse::or_from_number(Self))
     }
 }
 

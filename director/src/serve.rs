@@ -19,6 +19,7 @@ use tokio_rustls::server::TlsStream;
 
 use crate::Error;
 use crate::authority::ServerConfigs;
+use crate::turnstile::Turnstile;
 
 const CONNECTIONS: usize = 16_384;
 /// Past so many, a connection ends with its first reply, so that there is always room for an agent.
@@ -27,6 +28,9 @@ const KEPT_CONNECTIONS: usize = 14_336;
 const STALL: Duration = Duration::from_secs(30);
 /// For a handshake, and for a request's headers.
 const PATIENCE: Duration = Duration::from_secs(60);
+/// Of agents at once, and how long each may keep its place. Anyone can pose as an agent this early,
+/// so the time is short enough that those who stall cost no more than those who finish.
+const HANDSHAKES: (usize, Duration) = (32, Duration::from_millis(25));
 
 /// The certificate that the other end has proved to be its own.
 #[derive(Clone, Copy)]
@@ -49,6 +53,7 @@ pub(crate) async fn accept(
     router: Router,
 ) -> Result<(), Error> {
     let mut connections = JoinSet::new();
+    let tls = tls.map(|configs| (configs, Turnstile::new(HANDSHAKES.0, HANDSHAKES.1)));
     loop {
         tokio::select! {
             Some(_) = connections.join_next() => {}
@@ -69,7 +74,7 @@ pub(crate) async fn accept(
 
 async fn open(
     stream: TcpStream,
-    tls: Option<ServerConfigs>,
+    tls: Option<(ServerConfigs, Turnstile)>,
     router: Router,
     may_stay: bool,
 ) -> io::Result<()> {
@@ -82,7 +87,10 @@ async fn open(
     converse(stream, peer, router, may_stay).await
 }
 
-async fn handshake(mut stream: TcpStream, tls: ServerConfigs) -> io::Result<TlsStream<TcpStream>> {
+async fn handshake(
+    mut stream: TcpStream,
+    (tls, turnstile): (ServerConfigs, Turnstile),
+) -> io::Result<TlsStream<TcpStream>> {
     const TLS_HANDSHAKE: u8 = 0x16;
     let mut first = [0];
     stream.peek(&mut first).await?;
@@ -95,8 +103,11 @@ async fn handshake(mut stream: TcpStream, tls: ServerConfigs) -> io::Result<TlsS
         return Err(io::ErrorKind::InvalidData.into());
     }
     let start = LazyConfigAcceptor::new(rustls::server::Acceptor::default(), stream).await?;
-    let is_agent = start.client_hello().server_name() == Some(DIRECTOR_TLS_NAME);
-    start.into_stream(if is_agent { tls.agents } else { tls.users }).await
+    if start.client_hello().server_name() != Some(DIRECTOR_TLS_NAME) {
+        return start.into_stream(tls.users).await;
+    }
+    let _pass = turnstile.enter().await;
+    start.into_stream(tls.agents).await
 }
 
 async fn converse(

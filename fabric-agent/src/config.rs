@@ -163,7 +163,6 @@ impl<'de> Deserialize<'de> for Config {
 }
 
 /// The driver that a configuration has chosen.
-#[expect(clippy::large_enum_variant, reason = "an agent has only one")]
 pub enum AnyDriver {
     Qemu(qemu::Qemu),
     Managed(Managed),

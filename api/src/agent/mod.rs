@@ -40,6 +40,9 @@ pub const PROTOCOL_VERSION: u32 = 7;
 pub const HEARTBEAT: Duration = Duration::from_secs(5);
 /// A peer that is silent for this long is gone.
 pub const SILENCE: Duration = Duration::from_secs(30);
+/// An agent cuts its messages into frames of this size, because the director's buffer for it stays
+/// a few times as large as the largest.
+pub const FRAME_BYTES: usize = 1024;
 /// The name in the director's own certificate. Those who pin its authority check this name, so
 /// they can reach it at any address.
 pub const DIRECTOR_TLS_NAME: &str = "director.laneyard.internal";
@@ -183,6 +186,12 @@ pub enum AgentMessage {
     HostSurvey(Arc<Machine>),
     HostReport(HostReport),
     HostVitals(Arc<Vitals>),
+}
+
+impl AgentMessage {
+    pub fn is_report(&self) -> bool {
+        matches!(self, Self::FabricReport(_) | Self::HostReport(_))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

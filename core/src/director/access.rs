@@ -180,6 +180,7 @@ pub(super) fn enrol(
                 name: name.clone(),
                 adopted,
                 inventory: None,
+                digest: None,
                 frozen,
                 frozen_at,
                 maintenance,

@@ -126,7 +126,7 @@ fn host_entry(model: &Model, claim: &Claim) -> Option<HostEntry> {
             shares_port: (model.devices_at(&claim.fabric_port()))
                 .any(|other| other.id != device.id && model.claim(other.id).is_some()),
             index: device.place.index,
-            bars: device.bars.clone(),
+            bars: device.bars.to_vec(),
             is_for_sources: claim.is_for_sources && !is_needed_by_a_source(model, claim),
         }),
     })

@@ -1,55 +1,47 @@
 //! Noticing, from agents' reports, links that are narrow or noisy and hosts that are miscabled.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use imbl::OrdMap;
 use jiff::Timestamp;
+use laneyard_api::HostName;
 use laneyard_api::agent::{AgentId, HostOutcome};
-use laneyard_api::{Hop, HostName};
 
 use super::withholding::{self, Target};
 use crate::model::records::Claim;
-use crate::model::{Report, Session, Subject, Transaction, Watch};
+use crate::model::{Noise, Report, Session, Subject, Transaction, Watch};
 use crate::view::{link_findings, strays};
 
 /// How long after its count of errors last grew a link is taken to be well again.
 const CALM: Duration = Duration::from_secs(3600);
 
-fn hops(report: &Report) -> BTreeMap<&str, &Hop> {
-    let hops: Vec<_> = match report {
-        Report::Fabric(report) => report.hops.iter().collect(),
-        Report::Host(report) => (report.answers.values())
-            .filter_map(|answer| match &answer.outcome {
-                HostOutcome::Ready(found) => Some(&found.hops),
-                _ => None,
-            })
-            .flatten()
-            .collect(),
-    };
-    hops.into_iter().map(|hop| (hop.name.as_str(), hop)).collect()
-}
-
-/// Follows the links in a session's report. Each new finding is one line of history.
-pub(super) fn watch_links(tx: &mut Transaction, agent: &AgentId, session: &mut Session) {
-    let before = std::mem::take(&mut session.watches);
-    for (name, hop) in session.report.iter().flat_map(hops) {
-        let old = before.get(name);
+/// Follows the links from one report of a session to the next. Each new finding is one line of
+/// history.
+pub(super) fn watch_links(
+    tx: &mut Transaction,
+    agent: &AgentId,
+    before: &Session,
+    session: &mut Session,
+) {
+    let (known, mut noise) = (before.watches(|_| true), OrdMap::new());
+    for (name, Watch { hop, new_errors }) in session.watches(|_| true) {
+        let old = known.get(name).copied();
         // Errors from before the watch began may be years old, so only growth counts.
         let growth = old.and_then(|old| hop.errors?.checked_sub(old.hop.errors?)).unwrap_or(0);
-        let new_errors = old.map_or(0, |old| old.new_errors).saturating_add(growth);
-        let grew_at = if growth > 0 { Some(tx.now) } else { old.and_then(|old| old.grew_at) };
-        let watch = Watch { hop: hop.clone(), new_errors, grew_at };
-        for finding in link_findings(&watch) {
+        let new_errors = new_errors.saturating_add(growth);
+        for finding in link_findings(Watch { hop, new_errors }) {
             if !old.into_iter().flat_map(link_findings).any(|known| known.code == finding.code) {
                 tx.event(format!("link.{}", finding.code), Subject::Agent(agent), finding.detail);
             }
         }
-        session.watches.insert(name.to_owned(), watch);
+        let grown = (growth > 0).then_some(Noise { new_errors, grew_at: tx.now });
+        noise.extend(grown.or(before.noise.get(name).copied()).map(|it| (name.to_owned(), it)));
     }
-    if session.watches.values().any(|watch| watch.grew_at.is_some()) {
+    if !noise.is_empty() {
         tx.observed_mut().noisy.insert(agent.clone());
     }
+    session.noise = noise;
 }
 
 pub(super) fn watch_use(session: &mut Session, now: Timestamp) {
@@ -67,12 +59,10 @@ pub(super) fn forget_old_errors(tx: &mut Transaction) {
         let Some(session) = tx.observed_mut().sessions.get_mut(&agent).map(Arc::make_mut) else {
             continue;
         };
-        for (name, watch) in session.watches.clone() {
-            if watch.grew_at.is_some_and(|at| now.duration_since(at).unsigned_abs() >= CALM) {
-                session.watches.insert(name, Watch { new_errors: 0, grew_at: None, ..watch });
-            }
-        }
-        if session.watches.values().any(|watch| watch.grew_at.is_some()) {
+        let is_recent = |it: &Noise| now.duration_since(it.grew_at).unsigned_abs() < CALM;
+        let noise = std::mem::take(&mut session.noise).into_iter();
+        session.noise = noise.filter(|(_, it)| is_recent(it)).collect();
+        if !session.noise.is_empty() {
             tx.observed_mut().noisy.insert(agent);
         }
     }

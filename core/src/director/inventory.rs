@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use laneyard_api::agent::Attachment;
-use laneyard_api::{Bar, Code, DeviceId, Endpoint, FabricName, Inventory, Kind, Problem};
+use laneyard_api::{
+    Bar, Code, DeviceId, Endpoint, FabricName, Fingerprint, Inventory, Kind, Problem, Slot,
+};
 use laneyard_topology::identify;
 
 use super::{cleaning, health, hosts, memory, withholding};
@@ -19,7 +21,8 @@ pub(super) fn merge(
     inventory.validate().map_err(invalid)?;
     inventory.keep_to_capabilities();
     let fabric = tx.fabric(name)?;
-    if fabric.inventory.as_ref() == Some(&inventory) {
+    let digest = serde_json::to_vec(&inventory).ok().map(Fingerprint::of);
+    if digest.is_some() && fabric.digest == digest {
         return Ok(());
     }
     let fabric = fabric.clone();
@@ -53,9 +56,16 @@ pub(super) fn merge(
     let adapters = fabric.inventory.iter().chain([&inventory]).flat_map(|it| &it.adapters);
     let cabled: BTreeSet<_> = adapters.map(|adapter| adapter.host.clone()).collect();
     cabled.iter().for_each(|host| hosts::learn_of(tx, host));
-    tx.put(Fabric { inventory: Some(inventory), ..fabric });
+    let slots = inventory.chassis.iter_mut().flat_map(|chassis| &mut chassis.slots);
+    slots.filter(|slot| !hides_serials(slot)).for_each(|slot| slot.endpoints = Vec::new());
+    tx.put(Fabric { inventory: Some(inventory), digest, ..fabric });
     cabled.iter().for_each(|host| hosts::notice_cabling(tx, host));
     Ok(())
+}
+
+/// Whether it holds something that the switch can tell only by its place.
+fn hides_serials(slot: &Slot) -> bool {
+    !slot.endpoints.is_empty() && slot.endpoints.iter().all(|it| it.serial.is_none())
 }
 
 fn places<'a>(
@@ -104,8 +114,8 @@ fn refreshed(device: Device, place: Place, endpoint: &Endpoint) -> Device {
     Device {
         place,
         present: true,
-        vendor: identity.vendor,
-        model: identity.model,
+        vendor: identity.vendor.map(Into::into),
+        model: identity.model.into(),
         power_watts: identity.power_watts,
         serial: endpoint.serial.clone().or(device.serial),
         size_bytes: endpoint.size_bytes.or(device.size_bytes),
@@ -114,7 +124,7 @@ fn refreshed(device: Device, place: Place, endpoint: &Endpoint) -> Device {
             .clone()
             .filter(|_| device.id.kind == Kind::Memory)
             .or(device.memory),
-        bars: if endpoint.bars.is_empty() { device.bars } else { endpoint.bars.clone() },
+        bars: if endpoint.bars.is_empty() { device.bars } else { endpoint.bars.clone().into() },
         ..device
     }
 }
@@ -132,11 +142,11 @@ fn newcomer(model: &Model, place: Place, endpoint: &Endpoint) -> Device {
         present: true,
         pci_id: endpoint.pci_id,
         vendor: None,
-        model: String::new(),
+        model: Default::default(),
         serial: None,
         uuid: None,
         size_bytes: None,
-        bars: Vec::new(),
+        bars: Default::default(),
         power_watts: None,
         quarantine,
         failed_on: None,
@@ -194,7 +204,7 @@ pub(super) fn learn_from_host(tx: &mut Transaction, id: DeviceId, found: &Attach
 
 pub(super) fn learn_bars(tx: &mut Transaction, id: DeviceId, bars: &[Bar]) {
     if tx.devices[&id].bars.is_empty() {
-        tx.change_device(id, |device| device.bars = bars.to_vec());
+        tx.change_device(id, |device| device.bars = bars.to_vec().into());
     }
 }
 
@@ -219,11 +229,9 @@ pub(super) fn meet_stranger(
     }
     let what = format!("its slot holds another device, {}", laneyard_api::list(names()));
     // A switch that reads serials has the last word on what is in its slots.
-    let reads_serials = (tx.fabrics[&claim.fabric].inventory.iter().flat_map(Inventory::slots))
-        .any(|(_, slot)| {
-            slot.port == claim.port && slot.endpoints.iter().any(|it| it.serial.is_some())
-        });
-    if !old.present || reads_serials {
+    let is_known_by_place = (tx.fabrics[&claim.fabric].inventory.iter().flat_map(Inventory::slots))
+        .any(|(_, slot)| slot.port == claim.port && hides_serials(slot));
+    if !old.present || !is_known_by_place {
         return what;
     }
     mark_gone(tx, old.clone());

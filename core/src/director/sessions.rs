@@ -74,7 +74,7 @@ pub(super) fn connect(
         fenced: None,
         report: None,
         survey: None,
-        watches: Default::default(),
+        noise: Default::default(),
         vitals: Default::default(),
         idle: Default::default(),
     };
@@ -108,7 +108,7 @@ pub(super) fn receive(
             return Ok(());
         }
         (AgentId::Host(_), AgentMessage::HostSurvey(machine)) => {
-            let survey = Some(machine);
+            let survey = Some(Arc::new(Arc::unwrap_or_clone(machine).into()));
             tx.observed_mut().put(agent, Session { survey, ..session });
             tx.revisit_claims_but(agent, is_at_rest);
             return Ok(());
@@ -131,11 +131,10 @@ pub(super) fn receive(
         }
         _ => return Err(Code::Forbidden.because(format!("{agent} may not send this message"))),
     };
-    let was_impaired = session.problem().is_some();
-    let before = session.report.clone();
+    let (old, was_impaired) = (session.clone(), session.problem().is_some());
     let mut session = Session { report: Some(report.clone()), ..session };
-    let before = before.filter(|_| !was_impaired && session.problem().is_none());
-    health::watch_links(tx, agent, &mut session);
+    health::watch_links(tx, agent, &old, &mut session);
+    let before = old.report.filter(|_| !was_impaired && session.problem().is_none());
     health::watch_use(&mut session, tx.now);
     if let Some(why) = session.problem().filter(|_| !was_impaired) {
         let message = format!("{} cannot act: {why}", agent.in_words());

@@ -31,7 +31,7 @@ use self::index::Digest;
 use self::indexes::Indexes;
 pub(crate) use self::memory::number_entries;
 pub use self::observed::SessionId;
-pub(crate) use self::observed::{Observed, Report, Session, Watch};
+pub(crate) use self::observed::{Noise, Observed, Report, Session, Watch};
 use self::records::{
     Agent, Allocation, AllocationId, Bank, Claim, Composition, CompositionKey, Device, Fabric,
     FabricPort, Host, Mount, Piece, Record, Region, RegionKey, Source, SourceKey, Tenant, Term,

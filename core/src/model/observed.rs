@@ -1,6 +1,7 @@
 //! What agents have said. It lives in memory and ends with the session that brought it, so
 //! nothing is ever decided on an old session's word.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
@@ -8,8 +9,8 @@ use jiff::Timestamp;
 use laneyard_api::agent::{
     AgentId, Binding, FabricOutcome, FabricReport, HostOutcome, HostReport, Vitals,
 };
-use laneyard_api::machine::Machine;
-use laneyard_api::{DeviceId, FabricName, Hop, HostName, Port};
+use laneyard_api::machine::{Function, Machine};
+use laneyard_api::{Address, DeviceId, FabricName, Hop, HostName, Interned, Port};
 
 use super::records::{Claim, Device};
 use super::{Model, Table};
@@ -41,19 +42,39 @@ pub(crate) struct Session {
     /// Why the director sends it nothing and believes none of its answers.
     pub(crate) fenced: Option<String>,
     pub(crate) report: Option<Report>,
-    pub(crate) survey: Option<Arc<Machine>>,
-    pub(crate) watches: OrdMap<String, Watch>,
+    pub(crate) survey: Option<Arc<Survey>>,
+    /// The links whose errors have grown lately, by name.
+    pub(crate) noise: OrdMap<String, Noise>,
     pub(crate) vitals: Arc<Vitals>,
     /// Since when nothing on its host has had each of these open.
     pub(crate) idle: OrdMap<DeviceId, Timestamp>,
 }
 
-/// A link, and how its count of errors has grown.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Watch {
-    pub(crate) hop: Hop,
+/// A host's machine, which has most of its PCI functions in common with others of its kind.
+#[derive(Debug)]
+pub(crate) struct Survey {
+    functions: Vec<(Address, Interned<Function>)>,
+    rest: Machine,
+}
+
+impl From<Machine> for Survey {
+    fn from(mut rest: Machine) -> Self {
+        let functions = std::mem::take(&mut rest.functions).into_iter();
+        Self { functions: functions.map(|(address, it)| (address, it.into())).collect(), rest }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Noise {
     pub(crate) new_errors: u64,
-    pub(crate) grew_at: Option<Timestamp>,
+    pub(crate) grew_at: Timestamp,
+}
+
+/// A link, and how its count of errors has grown.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Watch<'a> {
+    pub(crate) hop: &'a Hop,
+    pub(crate) new_errors: u64,
 }
 
 #[derive(Clone, Debug)]
@@ -63,6 +84,19 @@ pub(crate) enum Report {
 }
 
 impl Report {
+    /// A link above several devices comes once for each.
+    fn hops(&self) -> impl Iterator<Item = &Hop> {
+        let (at_switches, answers) = match self {
+            Self::Fabric(report) => (&report.hops[..], None),
+            Self::Host(report) => (&[][..], Some(report.answers.values())),
+        };
+        let on_host = answers.into_iter().flatten().flat_map(|answer| match &answer.outcome {
+            HostOutcome::Ready(found) => &found.hops[..],
+            _ => &[],
+        });
+        at_switches.iter().chain(on_host)
+    }
+
     pub(crate) fn agrees_on(&self, other: &Self, claim: &Claim) -> bool {
         let (device, entry) = (claim.device(), claim.device().into());
         match (self, other) {
@@ -84,6 +118,13 @@ impl Observed {
 }
 
 impl Session {
+    /// The links in its report that are wanted, by name.
+    pub(crate) fn watches(&self, is_wanted: impl Fn(&Hop) -> bool) -> BTreeMap<&str, Watch<'_>> {
+        let hops = self.report.iter().flat_map(Report::hops).filter(|hop| is_wanted(hop));
+        let new_errors = |hop: &Hop| self.noise.get(&hop.name).map_or(0, |it| it.new_errors);
+        hops.map(|hop| (hop.name.as_str(), Watch { hop, new_errors: new_errors(hop) })).collect()
+    }
+
     pub(crate) fn problem(&self) -> Option<&str> {
         self.fenced.as_deref().or_else(|| match self.report.as_ref()? {
             Report::Fabric(report) => report.problem.as_deref(),
@@ -117,8 +158,10 @@ impl Model {
         }
     }
 
-    pub(crate) fn survey(&self, host: &HostName) -> Option<&Machine> {
-        self.observed.sessions.get(&AgentId::Host(host.clone()))?.survey.as_deref()
+    pub(crate) fn survey(&self, host: &HostName) -> Option<Machine> {
+        let survey = self.observed.sessions.get(&AgentId::Host(host.clone()))?.survey.as_ref()?;
+        let functions = survey.functions.iter().map(|(at, it)| (*at, Function::clone(it)));
+        Some(Machine { functions: functions.collect(), ..survey.rest.clone() })
     }
 
     pub(crate) fn is_frozen(&self, fabric: &FabricName) -> bool {
@@ -178,7 +221,15 @@ impl Model {
     }
 
     /// The links that an agent has reported, with what has been seen of each over time.
-    pub(crate) fn watches(&self, agent: &AgentId) -> impl Iterator<Item = &Watch> + use<'_> {
-        self.observed.sessions.get(agent).into_iter().flat_map(|session| session.watches.values())
+    pub(crate) fn watches(&self, agent: &AgentId) -> impl Iterator<Item = Watch<'_>> + use<'_> {
+        self.watches_of(agent, |_| true).into_values()
+    }
+
+    pub(crate) fn watches_of(
+        &self,
+        agent: &AgentId,
+        is_wanted: impl Fn(&Hop) -> bool,
+    ) -> BTreeMap<&str, Watch<'_>> {
+        self.observed.sessions.get(agent).map(|it| it.watches(is_wanted)).unwrap_or_default()
     }
 }

@@ -83,7 +83,7 @@ impl Model {
 
 impl Device {
     pub(crate) fn is_under(&self, limit: &Limit) -> bool {
-        limit.covers(self.id.kind, self.vendor.as_deref(), &self.model)
+        limit.covers(self.id.kind, self.vendor(), &self.model)
     }
 }
 
@@ -96,7 +96,7 @@ impl Region {
 fn holdings<'a>(devices: impl Iterator<Item = &'a Device>, memory_bytes: u64) -> Vec<Holding> {
     let mut counts = BTreeMap::new();
     for device in devices {
-        *counts.entry((device.id.kind, Some(&device.model))).or_default() += 1;
+        *counts.entry((device.id.kind, Some(&*device.model))).or_default() += 1;
     }
     counts.extend((memory_bytes > 0).then_some(((Kind::Memory, None), memory_bytes >> 20)));
     let holding = |((kind, model), amount): ((_, Option<&String>), _)| Holding {

@@ -131,7 +131,7 @@ impl<'a> Scene<'a> {
         cufile: Option<&Cufile>,
     ) -> Self {
         let mut scene = Self { model, host, machine: None, addresses: BTreeMap::new() };
-        let Some(mut machine) = model.survey(host).cloned() else { return scene };
+        let Some(mut machine) = model.survey(host) else { return scene };
         let (present, planned): (Vec<&Device>, Vec<_>) =
             devices.iter().partition(|device| !scene.is_planned(device.id));
         scene
@@ -281,9 +281,9 @@ fn arrival(device: &Device, port: Option<&Address>) -> Function {
         upstream: port.map_or(Upstream::Unknown, |port| Upstream::Bridge(*port)),
         id: Some(device.pci_id),
         class: Some(Product::unknown(device.id.kind).endpoint(None, Vec::new()).class),
-        name: Some(device.model.clone()),
+        name: Some(device.model.to_string()),
         role: Some(PortRole::Endpoint),
-        bars: Some(device.bars.clone()).filter(|bars| !bars.is_empty()),
+        bars: Some(device.bars.to_vec()).filter(|bars| !bars.is_empty()),
         is_planned: true,
         ..Function::default()
     }

@@ -122,7 +122,7 @@ pub(crate) fn capacity(model: &Model, host: &HostName) -> Vec<ModelFit> {
     let reach = model.adapters(host).into_iter().flat_map(|(fabric, _)| model.devices_in(fabric));
     let models =
         basket::group_by(reach.filter(|it| it.present && it.id.kind != Kind::Memory), |it| {
-            (it.id.kind, &it.model)
+            (it.id.kind, &*it.model)
         });
     let fit = |((kind, name), devices): ((_, &String), Vec<&Device>)| {
         let (in_reach, bars_known) = (devices.len(), devices.iter().all(|it| !it.bars.is_empty()));
@@ -141,10 +141,7 @@ pub(crate) fn capacity(model: &Model, host: &HostName) -> Vec<ModelFit> {
 
 pub(crate) fn suits(request: &DeviceRequest, device: &Device) -> bool {
     request.kind == device.id.kind
-        && request
-            .model
-            .as_ref()
-            .is_none_or(|query| query.matches(device.vendor.as_deref(), &device.model))
+        && request.model.as_ref().is_none_or(|query| query.matches(device.vendor(), &device.model))
 }
 
 /// The choosiest first, so that a loose entry does not take what a strict one needs.

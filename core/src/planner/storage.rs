@@ -156,10 +156,7 @@ pub(crate) fn drives_for(
         .take_while(|device| device.id.kind == Kind::Nvme)
         .filter(|it| it.present && fabric.is_none_or(|fabric| it.place.fabric == fabric.name))
         .filter(|it| {
-            spec.amount
-                .model
-                .as_ref()
-                .is_none_or(|query| query.matches(it.vendor.as_deref(), &it.model))
+            spec.amount.model.as_ref().is_none_or(|query| query.matches(it.vendor(), &it.model))
         })
         .filter(|it| {
             unit(it).all(|other| {

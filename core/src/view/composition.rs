@@ -122,7 +122,7 @@ pub(super) fn claim(model: &Model, allocation: &Allocation) -> Option<rest::Clai
     Some(rest::Claim {
         device: device.id,
         kind: device.id.kind,
-        model: device.model.clone(),
+        model: device.model.to_string(),
         fabric: claim.fabric.clone(),
         chassis: device.place.chassis.clone(),
         switch: claim.port.switch.clone(),

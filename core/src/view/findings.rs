@@ -10,7 +10,7 @@ use crate::model::{Model, Watch};
 use crate::planner;
 
 pub(crate) fn link_findings(
-    Watch { hop, new_errors, .. }: &Watch,
+    Watch { hop, new_errors }: Watch,
 ) -> impl Iterator<Item = Finding> + use<> {
     let reseat = "Reseat the card or cable, or replace it";
     let narrow = hop.shortfall().map(|(lanes, possible)| {
@@ -20,7 +20,7 @@ pub(crate) fn link_findings(
         );
         Code::NarrowLink.found(Severity::Warning, detail, reseat)
     });
-    let noisy = (*new_errors > 0).then(|| {
+    let noisy = (new_errors > 0).then(|| {
         let detail =
             format!("the link at {} has had {}", hop.name, count_of(new_errors, "new error"));
         Code::LinkErrors.found(
@@ -51,17 +51,16 @@ pub(crate) fn strays(model: &Model, host: &HostName) -> Vec<(u16, PciId)> {
 
 pub(super) fn of_device(model: &Model, device: &Device) -> Vec<Finding> {
     let port = device.place.port.to_string();
-    let at_switch = model
-        .watches(&AgentId::Fabric(device.place.fabric.clone()))
-        .filter(|it| it.hop.name == port);
+    let at_switch =
+        model.watches_of(&AgentId::Fabric(device.place.fabric.clone()), |it| it.name == port);
     let on_host = model.claim(device.id).into_iter().flat_map(|claim| {
         let hops = match model.host_answer(claim) {
             Some(HostOutcome::Ready(found)) => &found.hops[..],
             _ => &[],
         };
-        model.watches(&AgentId::Host(claim.host.clone())).filter(|it| hops.contains(&it.hop))
+        model.watches_of(&AgentId::Host(claim.host.clone()), |it| hops.contains(it))
     });
-    at_switch.chain(on_host).flat_map(link_findings).collect()
+    at_switch.into_iter().chain(on_host).flat_map(|(_, watch)| link_findings(watch)).collect()
 }
 
 pub(super) fn frozen(Fabric { name, frozen, .. }: &Fabric) -> Option<Finding> {
@@ -180,7 +179,7 @@ fn of_setup(model: &Model, host: &Host) -> Vec<Finding> {
 
 /// What would have `gds: require` refused there, whatever the devices.
 fn closed_routes(model: &Model, host: &HostName) -> Vec<Finding> {
-    let routes = model.survey(host).map(laneyard_topology::gds_routes).unwrap_or_default();
+    let routes = model.survey(host).as_ref().map(laneyard_topology::gds_routes).unwrap_or_default();
     let usual = routes.first().filter(|_| routes.iter().all(|it| it.is_open == Some(false)));
     let blockers = usual.into_iter().flat_map(|route| &route.findings);
     let warning = |it: &Finding| Finding {

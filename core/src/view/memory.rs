@@ -195,7 +195,7 @@ fn bare_claim(
     rest::Claim {
         device: id,
         kind: Kind::Memory,
-        model: name.clone(),
+        model: name.to_string(),
         fabric: place.fabric.clone(),
         chassis: place.chassis.clone(),
         switch: place.port.switch.clone(),

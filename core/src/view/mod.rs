@@ -77,8 +77,8 @@ pub fn device(model: &Model, device: &Device, seen_by: Option<&TenantName>) -> r
     let mut shown = rest::Device {
         id: device.id,
         kind: device.id.kind,
-        vendor: device.vendor.clone(),
-        model: device.model.clone(),
+        vendor: device.vendor().map(str::to_owned),
+        model: device.model.to_string(),
         state: state.into(),
         reason,
         fabric: device.place.fabric.clone(),

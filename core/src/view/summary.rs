@@ -45,7 +45,7 @@ pub fn summary(model: &Model, seen_by: Option<&TenantName>, now: Timestamp) -> S
     }
     summary.devices = Vec::from_iter(stock.into_iter().map(|((kind, model), states)| Stock {
         kind,
-        model: model.clone(),
+        model: model.to_string(),
         states,
     }));
 

@@ -58,7 +58,7 @@ pub(super) fn idle(
         (claim.is_well_on(&host) && seen_by.is_none_or(|own| *own == owner.tenant)).then_some(
             IdleDevice {
                 device,
-                model: name,
+                model: name.to_string(),
                 host,
                 tenant: owner.tenant,
                 composition: owner.name,

@@ -1,29 +1,30 @@
 //! The routes for agents. Each names whom the agent speaks for, and is refused unless the
 //! token or certificate is that very agent's.
 
+use std::time::Duration;
+
 use axum::Extension;
-use axum::extract::ws::rejection::WebSocketUpgradeRejection;
-use axum::extract::ws::{Message, WebSocket, WebSocketUpgrade};
 use axum::extract::{FromRequest, Request, State};
 use laneyard_api::agent::{
     AgentId, AgentKind, AgentMessage, CertificateReply, CertificateRequest, DirectorMessage,
     HEARTBEAT, SILENCE,
 };
-use laneyard_api::limits::AGENT_MESSAGE_BYTES;
 use laneyard_api::{Code, Fingerprint};
 use laneyard_core::{Action, Input, SessionId};
 use tokio::time::{Instant, interval, timeout};
 
 use super::extract::{Document, Path, invalid};
+use super::socket::{self, Failure, Heard, Socket};
 use super::{App, Json, Reply, auth, refuse};
 use crate::secret;
 use crate::serve::Peer;
+use crate::turnstile::Turnstile;
 use crate::writer::outbox;
 
-/// The usual buffer is 128 KiB, for each agent, and is zeroed for each read.
-const READ_BYTES: usize = 4096;
-
-type Failure = Box<dyn std::error::Error + Send + Sync>;
+/// Enough to share a commit, and few enough that their inventories are a few megabytes.
+pub(super) fn turnstile() -> Turnstile {
+    Turnstile::new(64, Duration::from_millis(500))
+}
 
 pub(super) async fn enrol(
     State(app): State<App>,
@@ -77,32 +78,38 @@ pub(super) async fn session(
     State(app): State<App>,
     Extension(peer): Extension<Option<Peer>>,
     Path((kind, name)): Path<(AgentKind, String)>,
-    upgrade: Result<WebSocketUpgrade, WebSocketUpgradeRejection>,
+    request: Request,
 ) -> Reply {
     let agent = AgentId::new(kind, &name).map_err(invalid)?;
     let (_, certificate) = identify(&app, &agent, peer)?;
-    let upgrade = upgrade.map_err(invalid)?.max_message_size(AGENT_MESSAGE_BYTES);
-    Ok(upgrade.read_buffer_size(READ_BYTES).on_upgrade(async move |mut socket| {
-        let session = SessionId(secret::number());
+    let (reply, upgraded) = socket::grant(request)?;
+    tokio::spawn(async move {
+        let Ok(connection) = upgraded.await else { return };
+        let (mut socket, session) = (Socket::on(connection).await, SessionId(secret::number()));
         if let Err(why) = converse(&app, &mut socket, &agent, session, certificate).await {
             tracing::debug!("the session of {agent} has ended: {why}");
             // Both may fail if the agent or the writer has gone, and then nobody is left to tell.
-            let _ = send(&mut socket, Some(DirectorMessage::Dismissed(why.to_string()))).await;
+            let _ = socket.say(Some(DirectorMessage::Dismissed(why.to_string()))).await;
         }
         let _ = app.writer.relay(Input::Disconnected { agent, session }, None).await;
-    }))
+    });
+    Ok(reply)
 }
 
 async fn converse(
     app: &App,
-    socket: &mut WebSocket,
+    socket: &mut Socket,
     agent: &AgentId,
     session: SessionId,
     certificate: Fingerprint,
 ) -> Result<(), Failure> {
     let (outbox, mut orders) = outbox();
-    let Some(first) = timeout(SILENCE, socket.recv()).await? else { return Ok(()) };
-    let AgentMessage::Hello(hello) = serde_json::from_str(first?.to_text()?)? else {
+    let mut pass = Some(app.arrivals.enter().await);
+    let hello = match timeout(SILENCE, socket.hear()).await?? {
+        Heard::Message(message) => *message,
+        Heard::Heartbeat | Heard::End => return Ok(()),
+    };
+    let AgentMessage::Hello(hello) = hello else {
         return Err("a session starts with a greeting".into());
     };
     let connected = Input::Connected { agent: agent.clone(), session, certificate, hello };
@@ -118,14 +125,18 @@ async fn converse(
                         _ => Ok(()),
                     };
                 }
-                send(socket, orders.take()).await?;
+                socket.say(orders.take()).await?;
             }
-            message = socket.recv() => {
-                let Some(message) = message else { return Ok(()) };
-                if let Message::Text(text) = message? {
-                    let (agent, message) = (agent.clone(), serde_json::from_str(&text)?);
-                    drop(text);
-                    app.writer.relay(Input::Message { agent, session, message }, None).await?;
+            news = socket.hear() => {
+                match news? {
+                    Heard::Message(message) => {
+                        // All that it had to say on arriving goes before its report.
+                        let _pass = pass.take_if(|_| message.is_report());
+                        let (agent, message) = (agent.clone(), *message);
+                        app.writer.relay(Input::Message { agent, session, message }, None).await?;
+                    }
+                    Heard::Heartbeat => {}
+                    Heard::End => return Ok(()),
                 }
                 heard = Instant::now();
             }
@@ -133,15 +144,8 @@ async fn converse(
                 if heard.elapsed() > SILENCE {
                     return Err("the agent has gone silent".into());
                 }
-                send(socket, orders.take()).await?;
+                socket.say(orders.take()).await?;
             }
         }
     }
-}
-
-async fn send(socket: &mut WebSocket, message: Option<DirectorMessage>) -> Result<(), Failure> {
-    let Some(text) = message.map(|it| serde_json::to_string(&it)).transpose()? else {
-        return Ok(());
-    };
-    Ok(timeout(SILENCE, socket.send(Message::text(text))).await??)
 }

@@ -48,12 +48,12 @@ impl DeviceFilter {
     /// What the record alone can tell, which spares making a view of every device.
     fn may_admit(
         &self,
-        records::Device { id, place, vendor, model, .. }: &records::Device,
+        device @ records::Device { id, place, model, .. }: &records::Device,
     ) -> bool {
         self.kind.is_none_or(|kind| id.kind == kind)
             && self.fabric.as_ref().is_none_or(|fabric| place.fabric == *fabric)
             && self.chassis.as_ref().is_none_or(|chassis| place.chassis == *chassis)
-            && self.model.as_ref().is_none_or(|it| it.matches(vendor.as_deref(), model))
+            && self.model.as_ref().is_none_or(|it| it.matches(device.vendor(), model))
     }
 
     fn admits(&self, device: &Device) -> bool {

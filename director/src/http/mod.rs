@@ -18,6 +18,7 @@ mod regions;
 mod rehearsal;
 mod session;
 mod site;
+mod socket;
 mod sources;
 mod trace;
 mod turns;
@@ -47,6 +48,7 @@ pub use self::rehearsal::Rehearsal;
 pub(crate) use self::site::standby_router;
 use self::turns::Turns;
 use crate::store::StoreError;
+use crate::turnstile::Turnstile;
 use crate::writer::Handle;
 use crate::{Error, Seat};
 
@@ -74,6 +76,8 @@ pub(crate) struct Shared {
     /// Whether the listener that a request came in on has TLS.
     is_tls: bool,
     turns: Arc<Turns>,
+    /// For agents that have yet to say all that they know.
+    arrivals: Turnstile,
 }
 
 impl App {
@@ -82,9 +86,17 @@ impl App {
             let http = crate::outside_client(&settings.issuer, settings.ca.as_deref())?;
             Ok::<_, Error>(Arc::new(oidc::Provider { settings, http }))
         });
-        let turns = Arc::new(Turns::new());
+        let (turns, arrivals) = (Arc::new(Turns::new()), agents::turnstile());
         let (provider, warm_at) = (provider.transpose()?, Instant::now() + WARM_UP);
-        Ok(Self(Arc::new(Shared { writer, seat, provider, warm_at, is_tls: true, turns })))
+        Ok(Self(Arc::new(Shared {
+            writer,
+            seat,
+            provider,
+            warm_at,
+            is_tls: true,
+            turns,
+            arrivals,
+        })))
     }
 
     async fn warm_up(&self) {

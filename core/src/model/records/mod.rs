@@ -15,9 +15,9 @@ use jiff::Timestamp;
 use laneyard_api::agent::{HostWant, Landing};
 use laneyard_api::rest::{CompositionState, Phase};
 use laneyard_api::{
-    Bar, ByteSize, ChassisName, CompositionId, CompositionName, DeviceId, FabricName, Gate,
-    Generation, HostFacts, HostName, Inventory, MemoryFacts, PciId, Port, Problem, Span, Spec,
-    TenantName, TermId,
+    Bar, ByteSize, ChassisName, CompositionId, CompositionName, DeviceId, FabricName, Fingerprint,
+    Gate, Generation, HostFacts, HostName, Interned, Inventory, MemoryFacts, PciId, Port, Problem,
+    Span, Spec, TenantName, TermId,
 };
 use serde::{Deserialize, Serialize};
 
@@ -76,8 +76,12 @@ pub struct Term {
 pub struct Fabric {
     pub name: FabricName,
     pub adopted: bool,
-    /// Absent until its agent has reported.
+    /// Absent until its agent has reported. Where the switch reads a slot's serials, what is in
+    /// that slot is left out, since the devices' own records say it.
     pub inventory: Option<Inventory>,
+    /// Of the whole inventory, so that the same one is not merged again.
+    #[serde(default)]
+    pub digest: Option<Fingerprint>,
     /// Its agents have had orders that this database has lost. They get none until it is adopted.
     #[serde(default)]
     pub frozen: bool,
@@ -155,13 +159,12 @@ pub struct Device {
     /// False once its slot is empty or holds something else.
     pub present: bool,
     pub pci_id: PciId,
-    pub vendor: Option<String>,
-    pub model: String,
+    pub vendor: Option<Interned<String>>,
+    pub model: Interned<String>,
     pub serial: Option<String>,
     pub uuid: Option<String>,
     pub size_bytes: Option<ByteSize>,
-    #[serde(deserialize_with = "laneyard_api::document::snug")]
-    pub bars: Vec<Bar>,
+    pub bars: Interned<Vec<Bar>>,
     pub power_watts: Option<u32>,
     /// Why it is withheld from the pool.
     pub quarantine: Option<String>,
@@ -180,6 +183,10 @@ pub struct Device {
 }
 
 impl Device {
+    pub fn vendor(&self) -> Option<&str> {
+        self.vendor.as_ref().map(|it| it.as_str())
+    }
+
     /// Its serial and its UUID, in lower case.
     pub(super) fn aliases(&self) -> impl Iterator<Item = String> {
         self.serial.iter().chain(&self.uuid).map(|it| it.to_lowercase())
