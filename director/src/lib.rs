@@ -120,18 +120,18 @@ impl Director {
     /// Serves users and agents.
     pub fn serve_tls(&mut self, listener: TcpListener) -> Result<(), Error> {
         let tls = self.app.seat.tls()?;
-        self.tasks.spawn(serve::accept(listener, Some(tls), http::tls_router(self.app.clone())));
+        self.tasks.spawn(serve::accept(
+            listener,
+            Some(tls),
+            http::Routes::leading(self.app.clone()),
+        ));
         Ok(())
     }
 
     /// Serves users on this machine. Agents have no certificate to show here, so they are refused.
     /// It is for the demo, which is passed the faults that an administrator asks for.
     pub fn serve_plain(&mut self, listener: TcpListener, rehearsals: mpsc::Sender<Rehearsal>) {
-        self.tasks.spawn(serve::accept(
-            listener,
-            None,
-            http::demo_router(self.app.clone(), rehearsals),
-        ));
+        self.tasks.spawn(serve::accept(listener, None, http::Routes::demo(&self.app, rehearsals)));
     }
 
     /// Stops as abruptly as dropping it does, but returns only once its folder is free.

@@ -128,8 +128,8 @@ impl Seat {
     /// Points callers to the leader until that has gone quiet, and then takes its place.
     pub async fn stand_by(self: &Arc<Self>, listener: TcpListener) -> Result<Director, Error> {
         let (leader, mut tasks) = (watch::Sender::new(None), JoinSet::new());
-        let router = http::standby_router(leader.subscribe());
-        tasks.spawn(serve::accept(listener, Some(self.tls()?), router));
+        let routes = http::Routes::standby(leader.subscribe());
+        tasks.spawn(serve::accept(listener, Some(self.tls()?), routes));
         tasks.spawn(chores::stay_listed(self.clone()));
         let (mut line, mut complaint) = (Line::to(&self.database), String::new());
         tracing::info!("standing by until the last leader has gone quiet");

@@ -1,13 +1,14 @@
 //! Accepting connections. This is the only place that learns which certificate a peer holds.
 
+use std::convert::Infallible;
 use std::io;
 use std::time::Duration;
 
-use axum::Router;
+use axum::body::Body;
+use futures_util::FutureExt;
 use hyper::server::conn::http1;
-use hyper::service::{Service, service_fn};
+use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::service::TowerToHyperService;
 use laneyard_api::Fingerprint;
 use laneyard_api::agent::DIRECTOR_TLS_NAME;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
@@ -19,6 +20,7 @@ use tokio_rustls::server::TlsStream;
 
 use crate::Error;
 use crate::authority::ServerConfigs;
+use crate::http::Routes;
 use crate::turnstile::Turnstile;
 
 const CONNECTIONS: usize = 16_384;
@@ -50,7 +52,7 @@ impl Peer {
 pub(crate) async fn accept(
     listener: TcpListener,
     tls: Option<ServerConfigs>,
-    router: Router,
+    routes: Routes,
 ) -> Result<(), Error> {
     let mut connections = JoinSet::new();
     let tls = tls.map(|configs| (configs, Turnstile::new(HANDSHAKES.0, HANDSHAKES.1)));
@@ -60,7 +62,7 @@ pub(crate) async fn accept(
             accepted = listener.accept(), if connections.len() < CONNECTIONS => match accepted {
                 Ok((stream, _)) => {
                     let may_stay = connections.len() < KEPT_CONNECTIONS;
-                    connections.spawn(open(stream, tls.clone(), router.clone(), may_stay));
+                    connections.spawn(open(stream, tls.clone(), routes.clone(), may_stay));
                 }
                 Err(error) => {
                     // Usually for want of file descriptors, which trying again at once won't cure.
@@ -75,16 +77,16 @@ pub(crate) async fn accept(
 async fn open(
     stream: TcpStream,
     tls: Option<(ServerConfigs, Turnstile)>,
-    router: Router,
+    routes: Routes,
     may_stay: bool,
 ) -> io::Result<()> {
     stream.set_nodelay(true)?;
     socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(STALL))?;
-    let Some(tls) = tls else { return converse(stream, None, router, may_stay).await };
+    let Some(tls) = tls else { return converse(stream, None, routes, may_stay).await };
     let stream = timeout(PATIENCE, handshake(stream, tls)).await??;
     let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
     let peer = certificate.and_then(|it| Peer::of(it));
-    converse(stream, peer, router, may_stay).await
+    converse(stream, peer, routes, may_stay).await
 }
 
 async fn handshake(
@@ -113,13 +115,12 @@ async fn handshake(
 async fn converse(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     peer: Option<Peer>,
-    router: Router,
+    routes: Routes,
     may_stay: bool,
 ) -> io::Result<()> {
-    let router = TowerToHyperService::new(router);
     let service = service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
         request.extensions_mut().insert(peer);
-        router.call(request)
+        routes.clone().answer(request.map(Body::new)).map(Ok::<_, Infallible>)
     });
     (http1::Builder::new().timer(TokioTimer::new()).header_read_timeout(PATIENCE))
         .keep_alive(may_stay || peer.is_some())

@@ -100,7 +100,8 @@ fn in_words(report: &Report, settings: &Settings) -> String {
         row("Split", &|it| share(it.split, it.multi_gpu)),
     ];
     rows.retain(|[name, ..]| settings.may_wait || name != "Had to queue");
-    let left_out = match list(report.left_out.iter().map(|(why, count)| format!("{count} {why}"))) {
+    let left_out = match list(report.left_out.iter().map(|(why, count)| format!("{why} ({count})")))
+    {
         none if none.is_empty() => none,
         some => format!("\nLeft out: {some}."),
     };

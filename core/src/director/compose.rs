@@ -8,52 +8,11 @@ use laneyard_api::{Code, CompositionId, DeviceId, HostName, Hosts, Problem, Spec
 use super::admission::Shunned;
 use super::memory;
 use crate::model::records::{
-    Aim, Allocation, Backing, Composition, CompositionKey, Goal, Mount, RegionKey, Shape,
-    SourceKey, Stage, VolumeKey,
+    Aim, Allocation, Backing, Composition, CompositionKey, Goal, Mount, Shape, Stage, VolumeKey,
 };
 use crate::model::{Model, Subject, Transaction, number_entries};
 use crate::planner::{self, Plan};
 use crate::view;
-
-/// `If-Match` and `If-None-Match: *`, judged in the same step as the change.
-#[derive(Clone, Debug, Default)]
-pub struct Precondition {
-    /// ETags without their quotes, or `*`.
-    pub matches: Option<Vec<String>>,
-    pub absent: bool,
-}
-
-impl Precondition {
-    pub(super) fn check(&self, model: &Model, key: &CompositionKey) -> Result<(), Problem> {
-        let etag = model.compositions.get(key).map(|found| found.etag.as_str());
-        self.check_tag(&format!("composition {key}"), etag)
-    }
-
-    pub(super) fn check_volume(&self, model: &Model, key: &VolumeKey) -> Result<(), Problem> {
-        self.check_tag(&key.to_string(), model.volumes.get(key).map(|found| found.etag.as_str()))
-    }
-
-    pub(super) fn check_region(&self, model: &Model, key: &RegionKey) -> Result<(), Problem> {
-        self.check_tag(&key.to_string(), model.regions.get(key).map(|found| found.etag.as_str()))
-    }
-
-    pub(super) fn check_source(&self, model: &Model, key: &SourceKey) -> Result<(), Problem> {
-        self.check_tag(&key.to_string(), model.sources.get(key).map(|found| found.etag.as_str()))
-    }
-
-    /// `etag` is that of the thing, if it exists.
-    pub(super) fn check_tag(&self, thing: &str, etag: Option<&str>) -> Result<(), Problem> {
-        let why = match (etag, &self.matches) {
-            (Some(_), _) if self.absent => "already exists",
-            (None, Some(_)) => "does not exist",
-            (Some(etag), Some(tags)) if !tags.iter().any(|tag| tag == "*" || tag == etag) => {
-                "has changed since it was read"
-            }
-            _ => return Ok(()),
-        };
-        Err(Code::PreconditionFailed.because(format!("{thing} {why}")))
-    }
-}
 
 /// Gives the spec its name, and says whether it asks for anything new.
 pub(super) fn is_a_change(

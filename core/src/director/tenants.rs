@@ -9,7 +9,7 @@ use laneyard_api::{
     TenantName, list,
 };
 
-use super::compose::{self, Precondition};
+use super::{Precondition, compose};
 use crate::model::records::{Device, Tenant};
 use crate::model::{Model, Subject, Transaction};
 

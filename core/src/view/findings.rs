@@ -49,8 +49,8 @@ pub(crate) fn strays(model: &Model, host: &HostName) -> Vec<(u16, PciId)> {
     strays
 }
 
-pub(super) fn of_device(model: &Model, device: &Device) -> Vec<Finding> {
-    let port = device.place.port.to_string();
+/// `port` is the device's, as reports name it.
+pub(super) fn of_device(model: &Model, device: &Device, port: &str) -> Vec<Finding> {
     let at_switch =
         model.watches_of(&AgentId::Fabric(device.place.fabric.clone()), |it| it.name == port);
     let on_host = model.claim(device.id).into_iter().flat_map(|claim| {

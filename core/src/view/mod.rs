@@ -74,6 +74,7 @@ pub fn device(model: &Model, device: &Device, seen_by: Option<&TenantName>) -> r
     };
     let neighbours = model.devices_at(&device.place.fabric_port());
     let neighbours = neighbours.filter(|it| it.present && device.present && it.id != device.id);
+    let port = device.place.port.to_string();
     let mut shown = rest::Device {
         id: device.id,
         kind: device.id.kind,
@@ -107,8 +108,8 @@ pub fn device(model: &Model, device: &Device, seen_by: Option<&TenantName>) -> r
         maintenance: model.maintenance(device),
         needs_cleaning: device.dirt.is_some(),
         telemetry: (model.fabric_report(&device.place.fabric).filter(|_| device.present))
-            .and_then(|report| report.telemetry.get(&device.place.port.to_string()).cloned()),
-        findings: findings::of_device(model, device),
+            .and_then(|report| report.telemetry.get(&port).cloned()),
+        findings: findings::of_device(model, device, &port),
     };
     memory::complete(model, device, seen_by, &mut shown);
     shown

@@ -128,7 +128,7 @@ pub(super) async fn authenticate(
         named.map(|(_, tenant)| tenant.parse::<TenantName>()).transpose().map_err(invalid)?;
     let tenant = named.clone().unwrap_or_else(|| token.tenant.clone());
     let caller = Caller {
-        name: format!("{}/{}", token.tenant, token.name),
+        name: [token.tenant.as_str(), token.name.as_str()].join("/"),
         credential,
         is_at_home: tenant == token.tenant,
         tenant,

@@ -28,16 +28,18 @@ mod volumes;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::extract::State;
+use axum::extract::{Request, State};
 use axum::http::{HeaderValue, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Extension, Router, middleware};
+use futures_util::TryFutureExt;
 use laneyard_api::{Code, Problem};
 use laneyard_core::{Action, Input, Model, Step, step};
 use serde_json::{Value, json};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
+use tower_service::Service;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_swagger_ui::SwaggerUi;
 
@@ -45,7 +47,6 @@ use self::auth::Caller;
 use self::json::Json;
 pub use self::openapi::openapi;
 pub use self::rehearsal::Rehearsal;
-pub(crate) use self::site::standby_router;
 use self::turns::Turns;
 use crate::store::StoreError;
 use crate::turnstile::Turnstile;
@@ -173,12 +174,38 @@ fn api() -> OpenApiRouter<App> {
         .merge(site::routes())
 }
 
-pub(crate) fn tls_router(app: App) -> Router {
-    router(app, None)
+/// What answers on a listener.
+#[derive(Clone)]
+pub(crate) struct Routes {
+    router: Router,
+    /// A standby has none, and logs no requests.
+    app: Option<App>,
 }
 
-pub(crate) fn demo_router(app: App, rehearsals: mpsc::Sender<Rehearsal>) -> Router {
-    router(App(Arc::new(Shared { is_tls: false, ..Shared::clone(&app) })), Some(rehearsals))
+impl Routes {
+    pub(crate) fn leading(app: App) -> Self {
+        Self { router: router(app.clone(), None), app: Some(app) }
+    }
+
+    pub(crate) fn demo(app: &App, rehearsals: mpsc::Sender<Rehearsal>) -> Self {
+        let app = App(Arc::new(Shared { is_tls: false, ..Shared::clone(app) }));
+        Self { router: router(app.clone(), Some(rehearsals)), app: Some(app) }
+    }
+
+    pub(crate) fn standby(leader: watch::Receiver<Option<String>>) -> Self {
+        Self { router: site::standby_router(leader), app: None }
+    }
+
+    /// The trace is no layer of the router, because each of those is copied for every request.
+    pub(crate) async fn answer(self, request: Request) -> Response {
+        let Self { mut router, app } = self;
+        let mut route =
+            |request: Request| router.call(request).unwrap_or_else(|never| match never {});
+        match &app {
+            Some(app) => trace::trace(app, request, route).await,
+            None => route(request).await,
+        }
+    }
 }
 
 fn router(app: App, rehearsals: Option<mpsc::Sender<Rehearsal>>) -> Router {
@@ -208,7 +235,6 @@ fn router(app: App, rehearsals: Option<mpsc::Sender<Rehearsal>>) -> Router {
         .route("/agent/{kind}/{name}/renew", post(agents::renew))
         .route("/agent/{kind}/{name}/session", get(agents::session))
         .fallback(console::serve)
-        .layer(middleware::from_fn_with_state(app.clone(), trace::trace))
         .with_state(app)
 }
 

@@ -74,7 +74,7 @@ async fn back_up(State(app): State<App>, Admin(caller): Admin, _: Query<Nothing>
 }
 
 /// It holds no model, so it can check no token, and says nothing but where the leader is.
-pub(crate) fn standby_router(leader: watch::Receiver<Option<String>>) -> Router {
+pub(super) fn standby_router(leader: watch::Receiver<Option<String>>) -> Router {
     let point = async move |uri: Uri, headers: HeaderMap| {
         let leader = leader.borrow().clone();
         let accept = headers.get(header::ACCEPT).and_then(|it| it.to_str().ok());

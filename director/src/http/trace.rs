@@ -1,12 +1,11 @@
 //! A line of log for each request, and an id by which its sender can find that.
 
-use axum::extract::{Request, State};
+use axum::extract::Request;
 use axum::http::{HeaderValue, Method};
-use axum::middleware::Next;
 use axum::response::Response;
 use laneyard_api::{Code, Open};
 use tokio::time::Instant;
-use tracing::{Instrument, Level};
+use tracing::{Instrument, Level, Span};
 
 use super::App;
 
@@ -17,7 +16,11 @@ const ID_BYTES: usize = 128;
 #[derive(Clone)]
 pub(super) struct Actor(pub(super) String);
 
-pub(super) async fn trace(State(app): State<App>, request: Request, next: Next) -> Response {
+pub(super) async fn trace<F: Future<Output = Response>>(
+    app: &App,
+    request: Request,
+    answer: impl FnOnce(Request) -> F,
+) -> Response {
     let is_plain = |it: &&str| {
         (1..=ID_BYTES).contains(&it.len())
             && it.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:".contains(c))
@@ -28,10 +31,8 @@ pub(super) async fn trace(State(app): State<App>, request: Request, next: Next) 
     let is_a_read = matches!(method, Method::GET | Method::HEAD);
     // A read is too cheap to bear a span, and its own line follows any failure that it logs.
     let span = || tracing::error_span!("request", id);
-    let mut response = match is_a_read {
-        true => next.run(request).await,
-        false => next.run(request).instrument(span()).await,
-    };
+    let mut response =
+        answer(request).instrument(if is_a_read { Span::none() } else { span() }).await;
 
     let code = response.extensions().get::<Open<Code>>().map(ToString::to_string);
     code.iter()
