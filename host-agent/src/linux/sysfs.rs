@@ -228,7 +228,8 @@ impl Function {
         let controller = names(self.path.join("nvme")).into_iter().next()?;
         let folder = self.path.join("nvme").join(&controller);
         Some(Nvme {
-            serial: text(folder.join("serial")),
+            // Until it has identified the controller, the kernel prints this for a pointer not yet set.
+            serial: text(folder.join("serial")).filter(|it| it != "(efault)"),
             state: text(folder.join("state")),
             disks: names(&folder).iter().filter_map(|name| disk_of(name)).collect(),
             controller,

@@ -68,6 +68,18 @@ async fn a_drive_is_known_by_its_serial_and_another_in_its_place_is_closed_and_n
 }
 
 #[tokio::test]
+async fn a_drive_that_the_kernel_has_yet_to_identify_is_waited_for_and_is_no_stranger() {
+    let mut bench = Bench::with(DRIVE, "");
+    let controller = bench.kernel.device(2).join("nvme/nvme92");
+    write(controller.join("serial"), "(efault)\n").unwrap();
+    write(controller.join("state"), "connecting\n").unwrap();
+    bench.says(HostWant::Use, "s for its controller to start").await;
+    write(controller.join("serial"), "S1\n").unwrap();
+    write(controller.join("state"), "live\n").unwrap();
+    bench.says(HostWant::Use, "Ready").await;
+}
+
+#[tokio::test]
 async fn each_user_of_a_drive_is_named_and_nothing_is_touched_until_it_has_gone() {
     let mut bench = Bench::with(DRIVE, "");
     bench.put("sys/class/block/nvme2n1/nvme2n1p1/partition", "1");
