@@ -21,7 +21,7 @@ use tokio_rustls::server::TlsStream;
 use crate::Error;
 use crate::authority::ServerConfigs;
 use crate::http::Routes;
-use crate::turnstile::Turnstile;
+use crate::turnstile::{Times, Turnstile};
 
 const CONNECTIONS: usize = 16_384;
 /// Past so many, a connection ends with its first reply, so that there is always room for an agent.
@@ -32,7 +32,8 @@ const STALL: Duration = Duration::from_secs(30);
 const PATIENCE: Duration = Duration::from_secs(60);
 /// Of agents at once, and how long each may keep its place. Anyone can pose as an agent this early,
 /// so the time is short enough that those who stall cost no more than those who finish.
-const HANDSHAKES: (usize, Duration) = (32, Duration::from_millis(25));
+const HANDSHAKES: (usize, Times) =
+    (32, Times { inside: Duration::from_millis(25), waiting: Duration::from_secs(3) });
 
 /// The certificate that the other end has proved to be its own.
 #[derive(Clone, Copy)]

@@ -6,11 +6,21 @@ use std::time::Duration;
 
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
 
 #[derive(Clone)]
 pub(crate) struct Turnstile {
     places: Arc<Semaphore>,
-    longest: Duration,
+    times: Times,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Times {
+    /// One that takes longer goes on, but no longer holds up the rest.
+    pub(crate) inside: Duration,
+    /// One that has waited this long comes in anyway. Were it to give up and call again, a queue
+    /// longer than its patience would serve only those who had left.
+    pub(crate) waiting: Duration,
 }
 
 /// Dropping it lets the next one in.
@@ -19,15 +29,14 @@ pub(crate) struct Pass {
 }
 
 impl Turnstile {
-    /// One that takes longer than `longest` goes on, but no longer holds up the rest.
-    pub(crate) fn new(places: usize, longest: Duration) -> Self {
-        Self { places: Arc::new(Semaphore::new(places)), longest }
+    pub(crate) fn new(places: usize, times: Times) -> Self {
+        Self { places: Arc::new(Semaphore::new(places)), times }
     }
 
     /// In the order of their coming.
     pub(crate) async fn enter(&self) -> Pass {
-        let place = self.places.clone().acquire_owned().await;
-        let (mut timer, expiry) = (JoinSet::new(), tokio::time::sleep(self.longest));
+        let place = timeout(self.times.waiting, self.places.clone().acquire_owned()).await;
+        let (mut timer, expiry) = (JoinSet::new(), sleep(self.times.inside));
         timer.spawn(async move {
             expiry.await;
             drop(place);
@@ -42,17 +51,26 @@ mod tests {
 
     use super::*;
 
+    const NEVER: Duration = Duration::from_secs(3600);
+    const SOON: Duration = Duration::from_millis(1);
+    const DEADLINE: Duration = Duration::from_secs(60);
+
     #[tokio::test]
-    async fn the_next_comes_in_when_one_leaves_or_has_stalled() {
-        let patient = Turnstile::new(1, Duration::from_secs(3600));
-        let (first, mut second) = (patient.enter().await, Box::pin(patient.enter()));
+    async fn the_next_comes_in_when_one_leaves() {
+        let turnstile = Turnstile::new(1, Times { inside: NEVER, waiting: NEVER });
+        let (first, mut second) = (turnstile.enter().await, Box::pin(turnstile.enter()));
         tokio::task::yield_now().await;
         assert!((&mut second).now_or_never().is_none());
         drop(first);
-        assert!(tokio::time::timeout(Duration::from_secs(60), second).await.is_ok());
+        assert!(timeout(DEADLINE, second).await.is_ok());
+    }
 
-        let hasty = Turnstile::new(1, Duration::from_millis(1));
-        let _stalled = hasty.enter().await;
-        assert!(tokio::time::timeout(Duration::from_secs(60), hasty.enter()).await.is_ok());
+    #[tokio::test]
+    async fn the_next_comes_in_when_one_has_stalled_or_it_has_waited_too_long() {
+        for (inside, waiting) in [(SOON, NEVER), (NEVER, SOON)] {
+            let turnstile = Turnstile::new(1, Times { inside, waiting });
+            let _first = turnstile.enter().await;
+            assert!(timeout(DEADLINE, turnstile.enter()).await.is_ok());
+        }
     }
 }

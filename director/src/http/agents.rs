@@ -18,12 +18,15 @@ use super::socket::{self, Failure, Heard, Socket};
 use super::{App, Json, Reply, auth, refuse};
 use crate::secret;
 use crate::serve::Peer;
-use crate::turnstile::Turnstile;
+use crate::turnstile::{Times, Turnstile};
 use crate::writer::outbox;
 
 /// Enough to share a commit, and few enough that their inventories are a few megabytes.
 pub(super) fn turnstile() -> Turnstile {
-    Turnstile::new(64, Duration::from_millis(500))
+    Turnstile::new(
+        64,
+        Times { inside: Duration::from_millis(500), waiting: Duration::from_secs(8) },
+    )
 }
 
 pub(super) async fn enrol(

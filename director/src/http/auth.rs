@@ -11,7 +11,7 @@ use laneyard_core::Model;
 use laneyard_core::records::{CompositionKey, Token};
 
 use super::extract::{invalid, query_pairs};
-use super::trace::Actor;
+use super::trace::{self, Actor};
 use super::{App, Refusal, Reply, refuse, session};
 
 /// They are not `GET`, but change nothing of a tenant's.
@@ -147,7 +147,9 @@ pub(super) async fn authenticate(
     let mut response = next.run(request).await;
     // A cookie, unlike a bearer token, does not tell caches that a reply is private.
     response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
-    response.extensions_mut().insert(actor);
+    if !trace::is_quiet(is_a_read, response.status()) {
+        response.extensions_mut().insert(actor);
+    }
     Ok(response)
 }
 

@@ -16,6 +16,7 @@ mod oidc;
 mod openapi;
 mod regions;
 mod rehearsal;
+mod routes;
 mod session;
 mod site;
 mod socket;
@@ -28,25 +29,18 @@ mod volumes;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::extract::{Request, State};
-use axum::http::{HeaderValue, StatusCode, Uri, header};
+use axum::Extension;
+use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
-use axum::{Extension, Router, middleware};
-use futures_util::TryFutureExt;
 use laneyard_api::{Code, Problem};
 use laneyard_core::{Action, Input, Model, Step, step};
-use serde_json::{Value, json};
-use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
-use tower_service::Service;
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_swagger_ui::SwaggerUi;
 
 use self::auth::Caller;
 use self::json::Json;
 pub use self::openapi::openapi;
 pub use self::rehearsal::Rehearsal;
+pub(crate) use self::routes::Routes;
 use self::turns::Turns;
 use crate::store::StoreError;
 use crate::turnstile::Turnstile;
@@ -158,94 +152,6 @@ impl IntoResponse for Refusal {
     }
 }
 
-/// Every route that takes a token.
-fn api() -> OpenApiRouter<App> {
-    (OpenApiRouter::new().merge(compositions::routes()))
-        .merge(volumes::routes())
-        .merge(regions::routes())
-        .merge(sources::routes())
-        .merge(inventory::routes())
-        .merge(upkeep::routes())
-        .merge(events::routes())
-        .merge(access::routes())
-        .merge(session::routes())
-        .merge(doctor::routes())
-        .merge(monitoring::routes())
-        .merge(site::routes())
-}
-
-/// What answers on a listener.
-#[derive(Clone)]
-pub(crate) struct Routes {
-    router: Router,
-    /// A standby has none, and logs no requests.
-    app: Option<App>,
-}
-
-impl Routes {
-    pub(crate) fn leading(app: App) -> Self {
-        Self { router: router(app.clone(), None), app: Some(app) }
-    }
-
-    pub(crate) fn demo(app: &App, rehearsals: mpsc::Sender<Rehearsal>) -> Self {
-        let app = App(Arc::new(Shared { is_tls: false, ..Shared::clone(app) }));
-        Self { router: router(app.clone(), Some(rehearsals)), app: Some(app) }
-    }
-
-    pub(crate) fn standby(leader: watch::Receiver<Option<String>>) -> Self {
-        Self { router: site::standby_router(leader), app: None }
-    }
-
-    /// The trace is no layer of the router, because each of those is copied for every request.
-    pub(crate) async fn answer(self, request: Request) -> Response {
-        let Self { mut router, app } = self;
-        let mut route =
-            |request: Request| router.call(request).unwrap_or_else(|never| match never {});
-        match &app {
-            Some(app) => trace::trace(app, request, route).await,
-            None => route(request).await,
-        }
-    }
-}
-
-fn router(app: App, rehearsals: Option<mpsc::Sender<Rehearsal>>) -> Router {
-    let guard = middleware::from_fn_with_state(app.clone(), auth::authenticate);
-    // The check wraps the whole API, its fallbacks included, so that no route can forget it.
-    let guarded = Router::from(api())
-        .merge(rehearsal::routes(rehearsals))
-        .fallback(async |uri: Uri| {
-            refuse(Code::NotFound, format!("there is no route {}", uri.path()))
-        })
-        .method_not_allowed_fallback(async || refuse(Code::MethodNotAllowed, "see /docs".into()))
-        .layer(guard.clone());
-    let description = Arc::new(openapi());
-    let open = Router::new()
-        .route("/openapi.json", get(async move || Json(description).into_response()))
-        .route("/healthz", get(async || Json(json!({"status": "ok"}))))
-        .route("/readyz", get(ready));
-    let docs =
-        utoipa_swagger_ui::Config::from("/openapi.json").validator_url("none").use_base_layout();
-    Router::new()
-        .nest("/api/v1", guarded.merge(open.clone()))
-        .merge(open)
-        .route("/metrics", get(monitoring::metrics).layer(guard))
-        .merge(oidc::routes())
-        .merge(SwaggerUi::new("/docs").config(docs))
-        .route("/agent/{kind}/{name}/enrol", post(agents::enrol))
-        .route("/agent/{kind}/{name}/renew", post(agents::renew))
-        .route("/agent/{kind}/{name}/session", get(agents::session))
-        .fallback(console::serve)
-        .with_state(app)
-}
-
 fn refuse(code: Code, detail: String) -> Refusal {
     code.because(detail).into()
-}
-
-async fn ready(State(app): State<App>) -> Reply<Json<Value>> {
-    app.writer.can_write()?;
-    if Instant::now() < app.warm_at && app.writer.snapshot().awaits_agents() {
-        return Err(refuse(Code::Unavailable, "the agents are still reconnecting".into()));
-    }
-    Ok(Json(json!({"status": "ready"})))
 }

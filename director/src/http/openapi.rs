@@ -22,7 +22,7 @@ struct Frame;
 
 pub fn openapi() -> OpenApi {
     let frame = <Frame as utoipa::OpenApi>::openapi();
-    let mut api = OpenApiRouter::with_openapi(frame).merge(super::api()).into_openapi();
+    let mut api = OpenApiRouter::with_openapi(frame).merge(super::routes::api()).into_openapi();
     let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
     api.components.get_or_insert_default().add_security_scheme("token", bearer);
     api.security = Some(vec![SecurityRequirement::new("token", [""; 0])]);

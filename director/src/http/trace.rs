@@ -1,7 +1,7 @@
 //! A line of log for each request, and an id by which its sender can find that.
 
 use axum::extract::Request;
-use axum::http::{HeaderValue, Method};
+use axum::http::{HeaderValue, Method, StatusCode};
 use axum::response::Response;
 use laneyard_api::{Code, Open};
 use tokio::time::Instant;
@@ -15,6 +15,11 @@ const ID_BYTES: usize = 128;
 /// Who asked, on a reply's way out.
 #[derive(Clone)]
 pub(super) struct Actor(pub(super) String);
+
+/// Whether a reply is sure to get no line.
+pub(super) fn is_quiet(is_a_read: bool, status: StatusCode) -> bool {
+    is_a_read && status.is_success() && !tracing::enabled!(Level::DEBUG)
+}
 
 pub(super) async fn trace<F: Future<Output = Response>>(
     app: &App,
