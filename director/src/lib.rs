@@ -14,6 +14,7 @@ mod secret;
 mod serve;
 mod stats;
 mod store;
+mod tenure;
 mod turnstile;
 mod webhooks;
 mod writer;

@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::authority::{Authority, ServerConfigs};
 use crate::store::{Database, Lead, Line, Store, StoreError};
+use crate::tenure::Beats;
 use crate::writer::Writer;
 use crate::{Config, Director, Error, chores, http, serve, webhooks};
 
@@ -182,10 +183,12 @@ impl Seat {
     ) -> Result<Option<Director>, Error> {
         // One that could not read the database must not depose whoever can.
         self.database.version().await?;
+        let beats = Beats::since(Instant::now(), self.config.failover_after());
+        let tenure = self.database.is_shared().then(|| beats.tenure());
         let Some(epoch) = line.seize(seen, &self.url).await? else { return Ok(None) };
         let (doubt, mut tasks) = (Arc::new(Notify::new()), JoinSet::new());
         if self.database.is_shared() {
-            tasks.spawn(self.clone().keep_lead(epoch, doubt.clone()));
+            tasks.spawn(self.clone().keep_lead(epoch, beats, doubt.clone()));
             tasks.spawn(chores::stay_listed(self.clone()));
             self.database.upgrade(&self.folder.path).await?;
         }
@@ -196,25 +199,36 @@ impl Seat {
         for hook in &self.config.webhooks {
             tasks.spawn(webhooks::Courier::new(hook, &self.database, &handle).await?.run());
         }
-        Ok(Some(Director { app: http::App::new(self.clone(), handle)?, tasks }))
+        Ok(Some(Director { app: http::App::new(self.clone(), handle, tenure)?, tasks }))
     }
 
     /// A leader that is cut off from the database has the writer let go of its agents, so that
     /// they can find the next.
-    async fn keep_lead(self: Arc<Self>, epoch: i64, doubt: Arc<Notify>) -> Result<(), Error> {
+    async fn keep_lead(
+        self: Arc<Self>,
+        epoch: i64,
+        mut beats: Beats,
+        doubt: Arc<Notify>,
+    ) -> Result<(), Error> {
         let (patience, mut line) = (self.config.failover_after(), Line::to(&self.database));
         let mut confirmed = Some(Instant::now());
         loop {
+            let began = Instant::now();
             match timeout(patience, line.beat(epoch)).await {
-                Ok(Ok(())) => confirmed = Some(Instant::now()),
+                Ok(Ok(())) => {
+                    beats.landed(began);
+                    confirmed = Some(Instant::now());
+                }
                 Ok(Err(error @ StoreError::Deposed)) => {
                     tracing::warn!("{error}");
                     return Err(error.into());
                 }
-                _ if confirmed.take_if(|it| it.elapsed() >= patience).is_some() => {
-                    doubt.notify_one()
+                _ => {
+                    beats.missed(began);
+                    if confirmed.take_if(|it| it.elapsed() >= patience).is_some() {
+                        doubt.notify_one();
+                    }
                 }
-                _ => {}
             }
             sleep(patience / BEATS).await;
         }

@@ -4,6 +4,8 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use laneyard_client::Client;
+use laneyard_client::tls::Trust;
 use laneyard_lab::{Postgres, Process, Site, eventually, own_address};
 
 use crate::rig::Rig;
@@ -157,6 +159,25 @@ fn the_leader_can_be_frozen_and_thawed() {
         load.await_progress();
         assert_ne!(pair.leader(), leader);
     });
+}
+
+#[test]
+#[ignore = "scripts/lab postgres runs it"]
+fn a_thawed_leader_does_not_deny_what_its_successor_acknowledged() {
+    let (pair, runtime) = (Pair::start(), tokio::runtime::Runtime::new().unwrap());
+    let (leader, site) = (pair.leader(), &pair.rig.site);
+    let trust = Trust::from_setting(site.login("ca")).unwrap();
+    let loyal = Client::new(&[pair.urls[leader].parse().unwrap()], site.login("token"), &trust);
+    let loyal = loyal.unwrap();
+    // The connection is kept, so that the next request is waiting when the leader thaws.
+    runtime.block_on(loyal.get(&["tenants", "default"]).send()).unwrap();
+    pair.signal(leader, "STOP");
+    pair.insist("tenants create late");
+    let asked = runtime.spawn(async move { loyal.get(&["tenants", "late"]).send().await });
+    pair.insist("tenants create later");
+    pair.signal(leader, "CONT");
+    let error = runtime.block_on(asked).unwrap().unwrap_err();
+    assert!(error.is_passing(), "{error}");
 }
 
 #[test]

@@ -9,6 +9,7 @@ use laneyard_api::rest::{Right, Role};
 use laneyard_api::{Code, CompositionName, Fingerprint, TenantName};
 use laneyard_core::Model;
 use laneyard_core::records::{CompositionKey, Token};
+use tokio::time::Instant;
 
 use super::extract::{invalid, query_pairs};
 use super::trace::{self, Actor};
@@ -117,6 +118,9 @@ pub(super) async fn authenticate(
     mut request: Request,
     next: Next,
 ) -> Reply {
+    if let Some(tenure) = app.tenure.clone() {
+        tenure.cover(Instant::now()).await?;
+    }
     let (headers, model) = (request.headers(), app.writer.snapshot());
     let credential = match bearer(headers) {
         Ok(token) => Credential { token, session: None },

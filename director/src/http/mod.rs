@@ -43,6 +43,7 @@ pub use self::rehearsal::Rehearsal;
 pub(crate) use self::routes::Routes;
 use self::turns::Turns;
 use crate::store::StoreError;
+use crate::tenure::Tenure;
 use crate::turnstile::Turnstile;
 use crate::writer::Handle;
 use crate::{Error, Seat};
@@ -66,6 +67,8 @@ impl std::ops::Deref for App {
 pub(crate) struct Shared {
     pub(crate) writer: Handle,
     pub(crate) seat: Arc<Seat>,
+    /// With SQLite there is none, for no other director could lead.
+    tenure: Option<Tenure>,
     provider: Option<Arc<oidc::Provider>>,
     warm_at: Instant,
     /// Whether the listener that a request came in on has TLS.
@@ -76,7 +79,11 @@ pub(crate) struct Shared {
 }
 
 impl App {
-    pub(crate) fn new(seat: Arc<Seat>, writer: Handle) -> Result<Self, Error> {
+    pub(crate) fn new(
+        seat: Arc<Seat>,
+        writer: Handle,
+        tenure: Option<Tenure>,
+    ) -> Result<Self, Error> {
         let provider = seat.config.oidc.clone().map(|settings| {
             let http = crate::outside_client(&settings.issuer, settings.ca.as_deref())?;
             Ok::<_, Error>(Arc::new(oidc::Provider { settings, http }))
@@ -86,6 +93,7 @@ impl App {
         Ok(Self(Arc::new(Shared {
             writer,
             seat,
+            tenure,
             provider,
             warm_at,
             is_tls: true,
