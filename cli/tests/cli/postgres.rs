@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use laneyard_client::Client;
 use laneyard_client::tls::Trust;
+use laneyard_fabric_agent::fake::Order;
 use laneyard_lab::{Postgres, Process, Site, eventually, own_address};
 
 use crate::rig::Rig;
@@ -221,8 +222,15 @@ fn a_site_moves_from_sqlite_and_its_agents_see_no_difference() {
     let _director = site.start_director();
     rig.await_agents();
     assert_eq!(site.listed("tenants", "name"), ["default"]);
-    site.ok("fabrics adopt f --yes");
     assert_eq!(rig.board.state().done.len(), orders);
+    site.ok("fabrics adopt f --yes");
+    // The spare GPU may have been used since the backup, so it alone is lent out for a reset.
+    let is_reset = || site.json("devices show gpu-2")["state"] == "free";
+    eventually("the spare GPU to be reset", || is_reset().then_some(()));
+    let since = rig.board.state().done[orders..].to_vec();
+    let is_one_loan =
+        matches!(&since[..], [Order::Give(a), Order::Take(b)] if a == b && a.card == 5);
+    assert!(is_one_loan, "{since:?}");
     site.ok("decompose a");
     rig.await_all_free();
 }
