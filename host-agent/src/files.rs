@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Take};
+use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 
-use laneyard_topology::{Files, Missing, lines_with};
+use laneyard_topology::{Files, Missing, lines_with, skim_config};
 
 /// The largest is the kernel's symbol table, at about a third of this.
 const FILE_BYTES: u64 = 64 << 20;
@@ -72,6 +73,11 @@ impl Files for LiveFiles {
         }
         names.sort();
         Ok(names)
+    }
+
+    fn config(&self, path: &str) -> Result<Vec<u8>, Missing> {
+        let file = File::open(self.path(path)).map_err(missing)?;
+        Ok(skim_config(|buffer, at| file.read_exact_at(buffer, at as u64).is_ok()))
     }
 
     fn search(&self, path: &str, words: &[&str]) -> Result<String, Missing> {

@@ -1,5 +1,7 @@
 //! What a function's configuration space says of it. Offsets are those of Linux's `pci_regs.h`.
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use laneyard_api::PciId;
@@ -9,15 +11,19 @@ use laneyard_api::machine::{Acs, Function, LinkState, PortRole};
 const WIDE_ACS_PORTS: [RangeInclusive<u16>; 5] =
     [0xa110..=0xa11f, 0xa167..=0xa16a, 0xa290..=0xa29f, 0xa2e7..=0xa2ee, 0x9d10..=0x9d1b];
 
-struct Space<'a>(&'a [u8]);
+/// The standard header, which anyone may read.
+const HEADER_BYTES: usize = 64;
+
+/// Gives the byte at an offset, if the space reaches that far.
+struct Space<'a>(&'a dyn Fn(usize) -> Option<u8>);
 
 impl Space<'_> {
     fn byte(&self, at: usize) -> Option<u8> {
-        self.0.get(at).copied()
+        self.0(at)
     }
 
     fn word(&self, at: usize) -> Option<u16> {
-        Some(u16::from_le_bytes(*self.0.get(at..)?.first_chunk()?))
+        Some(u16::from_le_bytes([self.byte(at)?, self.byte(at + 1)?]))
     }
 
     /// Where the PCI Express capability is, if it has one. `None` if the bytes end too soon to say.
@@ -72,7 +78,36 @@ impl Space<'_> {
 
 /// As much as the bytes show: an ordinary user gets 64 of them, and ACS lies past 256.
 pub fn decode_config(config: &[u8]) -> Function {
-    let (space, mut function) = (Space(config), Function::default());
+    decode(&Space(&|at| config.get(at).copied()))
+}
+
+/// The header, and the registers that [`decode_config`] will look at, with zeroes between. Each
+/// register is a trip to the device, and a whole space has 1,024 of them.
+///
+/// `read` fills a buffer from an offset, and says whether it could.
+pub fn skim_config(read: impl Fn(&mut [u8], usize) -> bool) -> Vec<u8> {
+    let (mut config, registers) = (vec![0; HEADER_BYTES], RefCell::new(BTreeMap::new()));
+    if !read(&mut config, 0) {
+        return Vec::new();
+    }
+    let fetch = |start: &usize| {
+        let mut register = [0; 4];
+        read(&mut register, *start).then_some(register)
+    };
+    let beyond = |at: usize| {
+        Some((*registers.borrow_mut().entry(at & !3).or_insert_with_key(fetch))?[at % 4])
+    };
+    decode(&Space(&|at| config.get(at).copied().or_else(|| beyond(at))));
+    for (start, register) in registers.into_inner() {
+        let Some(register) = register else { break };
+        config.resize(start, 0);
+        config.extend(register);
+    }
+    config
+}
+
+fn decode(space: &Space) -> Function {
+    let mut function = Function::default();
     let id = space.word(0).zip(space.word(2)).map(|(vendor, device)| PciId { vendor, device });
     // A function that has fallen off the bus reads as ones, and a virtual one has no id here.
     let Some(id) = id.filter(|_| space.byte(0x0e) != Some(0xff)) else { return function };
@@ -127,6 +162,31 @@ mod tests {
         assert_eq!(port.link_limit, LinkState { generation: Some(5), lanes: Some(16) });
         assert_eq!(port.link, LinkState { generation: Some(4), lanes: Some(8) });
         assert_eq!(port.acs, Some(Acs::Control(0x1d)));
+    }
+
+    #[test]
+    fn a_skim_reads_a_few_registers_and_says_what_the_whole_would() {
+        let bytes_read = std::cell::Cell::new(0);
+        let skim = |config: &[u8]| {
+            skim_config(|buffer, at| {
+                bytes_read.set(bytes_read.get() + buffer.len());
+                config.get(at..at + buffer.len()).map(|it| buffer.copy_from_slice(it)).is_some()
+            })
+        };
+        assert_eq!(decode_config(&skim(&port())), decode_config(&port()));
+        assert_eq!(bytes_read.get(), HEADER_BYTES + 8 * 4);
+
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..2000 {
+            let mut config = port();
+            for _ in 0..random.usize(..100) {
+                config[random.usize(..0x160)] = random.u8(..);
+            }
+            config.truncate([64, 256, 4096][random.usize(..3)]);
+            let skimmed = skim(&config);
+            assert_eq!(skimmed[..HEADER_BYTES], config[..HEADER_BYTES]);
+            assert_eq!(decode_config(&skimmed), decode_config(&config), "{config:x?}");
+        }
     }
 
     #[test]

@@ -30,6 +30,11 @@ pub trait Files {
     /// The names in a folder, sorted.
     fn list(&self, path: &str) -> Result<Vec<String>, Missing>;
 
+    /// A function's configuration space. It may be only what [`crate::skim_config`] gives.
+    fn config(&self, path: &str) -> Result<Vec<u8>, Missing> {
+        self.read(path)
+    }
+
     /// The lines that hold any of `words`, of the kernel's configuration or symbol table. Those are
     /// large and seldom change, so the answer may be remembered.
     fn search(&self, path: &str, words: &[&str]) -> Result<String, Missing> {

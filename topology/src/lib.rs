@@ -22,7 +22,7 @@ mod tree;
 
 pub use capture::write_capture;
 pub use catalogue::{Identity, Product, identify, products, speaks_rdma};
-pub use config::decode_config;
+pub use config::{decode_config, skim_config};
 pub use cufile::{read_cufile_json, without_fallback};
 pub use drives::rated_read;
 pub use files::{Files, Missing, Snapshot, lines_with};

@@ -85,20 +85,25 @@ pub struct SlotCapabilities {
     pub hot_plug: bool,
 }
 
-/// The slot below a PCI Express port. Only root can read enough of `config` to find it.
-pub fn slot_capabilities(config: &[u8]) -> Option<SlotCapabilities> {
+/// The slot below a PCI Express port, from as few registers of its configuration space as will do.
+/// Only root can read far enough to find it.
+pub fn slot_capabilities(read: impl Fn(usize) -> Option<[u8; 4]>) -> Option<SlotCapabilities> {
     const CAPABILITY_POINTER: usize = 0x34;
     const PCI_EXPRESS: u8 = 0x10;
     const SLOT_REGISTER: usize = 0x14;
     // As many as fit in 256 bytes, so that a list which loops still ends.
     const MAX_CAPABILITIES: usize = 48;
 
-    let follow = |at: usize| config.get(at).map(|next| usize::from(next & !3)).filter(|at| *at > 0);
-    let express = std::iter::successors(follow(CAPABILITY_POINTER), |at| follow(at + 1))
+    let follow = |pointer: u8| {
+        let at = Some(usize::from(pointer & !3)).filter(|at| *at > 0)?;
+        Some((at, read(at)?))
+    };
+    let first = follow(read(CAPABILITY_POINTER)?[0]);
+    let (express, [.., flags]) = std::iter::successors(first, |(_, [_, next, ..])| follow(*next))
         .take(MAX_CAPABILITIES)
-        .find(|at| config.get(*at) == Some(&PCI_EXPRESS))?;
-    let has_slot = config.get(express + 3)? & 1 == 1;
-    let register = u32::from_le_bytes(*config.get(express + SLOT_REGISTER..)?.first_chunk()?);
+        .find(|(_, [id, ..])| *id == PCI_EXPRESS)?;
+    let has_slot = flags & 1 == 1;
+    let register = u32::from_le_bytes(read(express + SLOT_REGISTER)?);
     let number = u16::try_from(register >> 19).ok()?;
     has_slot.then_some(SlotCapabilities { number, hot_plug: register & 1 << 6 != 0 })
 }
@@ -145,12 +150,10 @@ mod tests {
         config[0x40..0x42].copy_from_slice(&[0x05, 0x90]);
         config[0x90..0x94].copy_from_slice(&[0x10, 0, 0x62, 0x01]);
         config[0xa4..0xa8].copy_from_slice(&(11_u32 << 19 | 0x7b).to_le_bytes());
-        assert_eq!(
-            slot_capabilities(&config),
-            Some(SlotCapabilities { number: 11, hot_plug: true })
-        );
-        assert_eq!(slot_capabilities(&config[..64]), None);
+        let slot = |it: &[u8]| slot_capabilities(|at| it.get(at..)?.first_chunk().copied());
+        assert_eq!(slot(&config), Some(SlotCapabilities { number: 11, hot_plug: true }));
+        assert_eq!(slot(&config[..64]), None);
         config[0x41] = 0x40;
-        assert_eq!(slot_capabilities(&config), None, "a list that loops");
+        assert_eq!(slot(&config), None, "a list that loops");
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::io::Read;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -93,17 +93,16 @@ impl Function {
         self.path.metadata().map_or(0, |found| found.ino())
     }
 
-    /// No more than is needed, since each word is a trip to the device.
-    fn config(&self, bytes: u64) -> Vec<u8> {
-        let mut config = Vec::with_capacity(256);
-        let _ = fs::File::open(self.path.join("config"))
-            .and_then(|file| file.take(bytes).read_to_end(&mut config));
-        config
+    /// Read no more of it than is needed, since each register is a trip to the device.
+    fn config(&self) -> std::io::Result<fs::File> {
+        fs::File::open(self.path.join("config"))
     }
 
     /// The standard header, which anyone may read.
     fn header(&self) -> Vec<u8> {
-        self.config(64)
+        let mut header = Vec::with_capacity(64);
+        let _ = self.config().and_then(|file| file.take(64).read_to_end(&mut header));
+        header
     }
 
     pub(super) fn bars(&self) -> Vec<Bar> {
@@ -174,8 +173,12 @@ impl Function {
 
     /// Its physical slot number, if it is a hot-plug port.
     pub(super) fn slot(&self) -> Option<u16> {
-        let config = self.is_bridge().then(|| self.config(256))?;
-        slot_capabilities(&config).filter(|it| it.hot_plug).map(|it| it.number)
+        let config = self.is_bridge().then(|| self.config())?.ok()?;
+        let read = |at| {
+            let mut register = [0; 4];
+            config.read_exact_at(&mut register, at as u64).ok().map(|()| register)
+        };
+        slot_capabilities(read).filter(|it| it.hot_plug).map(|it| it.number)
     }
 
     pub(super) fn hotplug_port(&self) -> Option<HotplugPort> {

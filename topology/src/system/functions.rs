@@ -55,7 +55,7 @@ fn function(files: Reader, address: Address, folder: &str) -> Function {
     let is_in_processor = upstream == Upstream::HostBridge
         && named.class.is_some_and(|class| matches!(class >> 16, 0x08 | 0x11 | 0x13));
     let config =
-        (!is_in_processor).then(|| files.0.read(&format!("{folder}/config")).ok()).flatten();
+        (!is_in_processor).then(|| files.0.config(&format!("{folder}/config")).ok()).flatten();
 
     let mut function = decode_config(config.as_deref().unwrap_or_default());
     function.upstream = upstream;
