@@ -14,6 +14,7 @@ use crate::process::peak_megabytes;
 
 /// A name, how many objects, and the size of each.
 const SETS: [(&str, usize, usize); 2] = [("large", 4, 512 << 20), ("small", 10_000, 16 << 10)];
+const ROUNDS: usize = 7;
 /// rclone is judged by the better of these.
 const RCLONE_FLAGS: [&str; 2] = ["", "--transfers 32 --checkers 32"];
 
@@ -66,7 +67,9 @@ pub(crate) fn stage_in() -> Result<Vec<Figure>> {
         site.sh(&format!("rclone copy --transfers 16 {set} s3:lake/{set}"));
         let (mut ours, mut peak, mut theirs) =
             (Vec::new(), 0.0_f64, RCLONE_FLAGS.map(|_| Vec::new()));
-        for _ in 0..3 {
+        // Whoever is first to use a virtual machine's memory and disk pays for them.
+        seconds(&site, set, || site.sh(&format!("cp -r {set}/. copy")));
+        for _ in 0..ROUNDS {
             let (took, memory) = seconds(&site, set, || stage(&site, &store, set));
             peak = peak.max(memory?);
             ours.push(took);

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::num::NonZero;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -24,6 +24,8 @@ const BATCH_BYTES: usize = 512 << 10;
 /// A large object on its way.
 struct Partial {
     file: Arc<File>,
+    /// The kernel lets one thread write to a file at a time, and has the others spin. Here they sleep.
+    pen: Arc<Mutex<()>>,
     /// A byte for each piece, set once that has been written. None for a single piece.
     done: Option<File>,
     sums_pieces: bool,
@@ -111,6 +113,7 @@ impl Fetcher<'_> {
         }
         let partial = Partial {
             file: Arc::new(file),
+            pen: Arc::default(),
             done: (pieces.len() > 1).then(|| tree.edit(&done)).transpose().about(&done)?,
             sums_pieces: parts != Parts::Unknown,
         };
@@ -175,10 +178,7 @@ impl Fetcher<'_> {
         } else {
             let (mut rest, mut retry) = (piece.clone(), self.store.retry());
             while !rest.is_empty() {
-                retry
-                    .settle(self.receive(object, &partial.file, &mut rest).await)
-                    .await
-                    .transpose()?;
+                retry.settle(self.receive(object, partial, &mut rest).await).await.transpose()?;
             }
             partial
                 .done
@@ -200,7 +200,7 @@ impl Fetcher<'_> {
     async fn receive(
         &self,
         object: &Object,
-        file: &Arc<File>,
+        Partial { file, pen, .. }: &Partial,
         rest: &mut Range<u64>,
     ) -> Result<()> {
         let mut reply = self.open(object, rest).await?;
@@ -219,8 +219,9 @@ impl Fetcher<'_> {
                     self.store.name
                 )));
             }
-            let (file, mut at) = (Arc::clone(file), rest.start);
+            let (file, pen, mut at) = (Arc::clone(file), Arc::clone(pen), rest.start);
             let write = move || {
+                let _pen = pen.lock();
                 for chunk in batch {
                     file.write_all_at(&chunk, at)?;
                     at += chunk.len() as u64;
