@@ -170,6 +170,32 @@ fn a_new_device_is_cleared_once_it_is_adopted_except_for_what_someone_else_has_l
 }
 
 #[test]
+fn a_loan_that_is_reported_before_its_device_still_makes_its_chunks_dirty() {
+    let mut site = memory_site("", ALL);
+    let port = site.device("memory-1").port;
+    site.hardware.set_flaw(&port, Flaw::Pull, true);
+    site.settle();
+    let (span, upstream) =
+        (Span { offset: 2 * GIB, size: GIB }, site.hardware.cxl.layout.adapters[1].port.clone());
+    let loan = Loan {
+        port: port.clone(),
+        span,
+        upstream,
+        slot: None,
+        tag: None,
+        access: Sharing::Private,
+    };
+    assert!(site.lend_behind_our_back(loan.clone()));
+    site.settle();
+    site.hardware.set_flaw(&port, Flaw::Pull, false);
+    site.settle();
+    says(site.refusal("a", &memory("h1", ALL)), "only 7 GiB is free (1 GiB foreign)");
+    site.hardware.withdraw(&loan);
+    site.settle();
+    assert_eq!(site.told("device.cleaned"), ["memory-1 has sanitized its 1 GiB at 2 GiB"]);
+}
+
+#[test]
 fn poison_takes_its_chunk_out_of_the_pool_and_names_who_has_it() {
     let mut site = memory_site("", ALL);
     let port = site.device("memory-1").port;

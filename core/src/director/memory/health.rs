@@ -108,14 +108,9 @@ fn lose_regions(
     }
 }
 
-/// Whatever someone else has lent, its host may have written to.
 pub(in crate::director) fn notice_foreign(tx: &mut Transaction, fabric: &FabricName) {
-    let lent =
-        tx.memory_in(fabric).flat_map(|(it, _)| tx.loans_of(it).map(|loan| (it.id, loan.span)));
-    let unknown =
-        lent.filter(|(id, span)| tx.piece_at(*id, *span).is_none_or(|it| it.span != *span));
-    for (id, span) in unknown.collect::<Vec<_>>() {
-        waste::distrust(tx, id, span);
+    for id in tx.memory_in(fabric).map(|(device, _)| device.id).collect::<Vec<_>>() {
+        waste::distrust_loans(tx, id);
     }
 }
 

@@ -30,6 +30,15 @@ pub(super) fn distrust(tx: &mut Transaction, device: DeviceId, span: Span) {
     }
 }
 
+/// Whatever someone else has lent, its host may have written to.
+pub(super) fn distrust_loans(tx: &mut Transaction, id: DeviceId) {
+    let lent = tx.loans_of(&tx.devices[&id]).map(|loan| loan.span);
+    let unknown = lent.filter(|span| tx.piece_at(id, *span).is_none_or(|it| it.span != *span));
+    for span in unknown.collect::<Vec<_>>() {
+        distrust(tx, id, span);
+    }
+}
+
 fn change(tx: &mut Transaction, piece: &Piece, change: impl FnOnce(&mut Waste)) {
     let mut piece = piece.clone();
     if let Holder::Waste(waste) = &mut piece.holder {
@@ -74,6 +83,8 @@ pub(super) fn is_ordered(device: &Device, piece: &Piece) -> bool {
 
 /// Takes one of a device's dirty pieces one step. Any change brings the device back for another.
 pub(in crate::director) fn tend(tx: &mut Transaction, id: DeviceId) {
+    // A report is not repeated, and may have come before its device did.
+    distrust_loans(tx, id);
     let dirty = tx.pieces_on(id).filter(|it| it.waste().is_some_and(|it| it.job.is_none()));
     for piece in dirty.cloned().collect::<Vec<_>>() {
         let (device, span) = (Device::clone(&tx.devices[&id]), piece.span);
