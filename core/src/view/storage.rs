@@ -33,9 +33,15 @@ fn waiting_for(model: &Model, mount: &Mount) -> Option<String> {
     if let Some(why) = mount.fault.as_ref().or(mount.detour.as_ref()) {
         return Some(format!("a fault to clear: {why}"));
     }
-    let drive = unready_drive(model, mount).filter(|_| mount.phase != Phase::Draining);
+    let needs_drives = mount.phase != Phase::Draining || mount.copies.may_have_unsent;
+    let drive = unready_drive(model, mount).filter(|_| needs_drives);
     Some(match (mount.phase, model.mount_answer(mount), drive) {
         (Phase::Ready, ..) => return None,
+        (Phase::Draining, _, Some(drive)) => {
+            format!(
+                "{drive}, which may have unsent checkpoints, to be ready, or else their deadline"
+            )
+        }
         (_, _, Some(drive)) => format!("{drive} to be ready"),
         (Phase::Binding, ..) => format!("the old {} to go", model.predecessor(mount)?.point),
         (_, Some(HostOutcome::Waiting(what) | HostOutcome::Stuck(what)), _) => {

@@ -1,5 +1,7 @@
 //! Once the faults stop, an operator with nothing but the public commands gets every device back.
 
+use std::time::Duration;
+
 use laneyard_api::rest::{Claim, CompositionState, DeviceState, PieceState};
 use laneyard_core::{Action, Target, view};
 
@@ -93,6 +95,7 @@ impl Run {
             self.part_twins();
             self.give_up_what_holds_twins_back();
             self.switch_off_if_asked();
+            self.wait_out_deadlines();
             self.site.settle();
             self.mend_the_rest();
             self.site.run_except(|_| false);
@@ -120,6 +123,14 @@ impl Run {
             "the site would not {what}: {}",
             claims.chain(devices).collect::<Vec<_>>().join("; ")
         );
+    }
+
+    /// Checkpoints on a drive that has been pulled out are waited for, by default for an hour.
+    fn wait_out_deadlines(&mut self) {
+        let mounts = NAMES.iter().filter_map(|name| self.site.get(name)).flat_map(|it| it.mounts);
+        if mounts.filter_map(|it| it.waiting_for).any(|it| it.contains("or else their deadline")) {
+            self.site.pass_time(Duration::from_secs(3600));
+        }
     }
 
     /// A restored database leaves the mounts that it has lost track of to an operator.

@@ -88,6 +88,8 @@ impl Judge {
             let was_frozen = before.fabric(&device.place.fabric).is_ok_and(|it| it.frozen);
             if is_disowned && was_frozen && matches!(request, Some(Action::AdoptFabric { .. })) {
                 self.foreign.insert(port.clone());
+                // Its mount is forgotten, and what is on it is for the operator to save.
+                self.tiered.remove(&place(device));
             }
             if device.volume.is_some() {
                 self.tiered.remove(&place(device));

@@ -104,6 +104,20 @@ fn past_its_deadline_the_drives_become_a_volume_that_can_still_send_them() {
 }
 
 #[test]
+fn a_drive_that_is_pulled_out_is_waited_for_only_until_the_deadline() {
+    let mut site = stuck("");
+    site.swap(&port("a/3"), 0);
+    site.settle();
+    site.delete("a", None);
+    site.settle();
+    let awaited = site.get("a").unwrap().mounts.remove(0).waiting_for.unwrap();
+    says(awaited, "nvme-1, which may have unsent checkpoints, to be ready, or else their deadline");
+    site.pass_time(Duration::from_secs(1800));
+    assert_eq!(site.outcome("a"), "gone");
+    assert!(site.device("nvme-1").volume.is_some());
+}
+
+#[test]
 fn force_keeps_them_too_even_from_a_host_that_is_silent() {
     for is_silent in [false, true] {
         let mut site = stuck("");
