@@ -7,7 +7,7 @@ use std::os::unix::fs::{DirBuilderExt, PermissionsExt, chown};
 use std::path::{Path, PathBuf};
 
 use laneyard_api::Filesystem;
-use laneyard_api::agent::{Format, HostEntry, HostWant, MountItem};
+use laneyard_api::agent::{Format, HostEntry, MountItem};
 use laneyard_api::machine::Machine;
 use laneyard_core::agent::host::{Array, Content, MountStep, Setback};
 
@@ -33,7 +33,7 @@ fn replace(file: &Path, content: &[u8]) -> io::Result<()> {
 impl Host {
     pub(super) fn work_on_mount(
         &self,
-        HostEntry { id, want, .. }: &HostEntry,
+        HostEntry { id, .. }: &HostEntry,
         item: &MountItem,
         step: MountStep,
     ) -> Result<(), Setback> {
@@ -91,16 +91,13 @@ impl Host {
                 let measured = item.verify.as_ref().map(|trial| self.measure(item, trial));
                 self.keep_note(item, Some(&Note { measured, ..note()? }))
             }
-            MountStep::Unmount => {
+            MountStep::Unmount | MountStep::UnmountIfSent => {
                 self.errands.halt(id, &[]);
+                if step == MountStep::UnmountIfSent {
+                    self.confirm_sent(item).map_err(unable)?;
+                }
                 match &item.source {
                     Some(source) => self.unmount_source(&runner, item, &source.spec),
-                    // The look that found none may be seconds old.
-                    None if *want == HostWant::Drain
-                        && self.unsent(item).is_ok_and(|count| count > 0) =>
-                    {
-                        Err(Setback::Failed("another checkpoint has just been finished".to_owned()))
-                    }
                     None => runner.run(runner.command("umount").arg(path), UNSTOPPABLE).map(drop),
                 }
             }

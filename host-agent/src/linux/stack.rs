@@ -211,6 +211,18 @@ impl Host {
         Ok(mounts_in(&table, None).rfind(|it| Path::new(&it.point) == path))
     }
 
+    /// The look that found every checkpoint sent may be seconds old. A dead or missing mount
+    /// shows none whatever its drives hold, so it is checked after they have been counted.
+    pub(super) fn confirm_sent(&self, item: &MountItem) -> Result<(), String> {
+        if self.unsent(item)? > 0 {
+            return Err("another checkpoint has just been finished".to_owned());
+        }
+        match self.point(item, &self.parts(item)?, self.mounted_at(&item.point)?.as_ref()) {
+            Point::Mounted(_) => Ok(()),
+            _ => Err("it has just lost its drives".to_owned()),
+        }
+    }
+
     fn point(&self, item: &MountItem, parts: &Parts, found: Option<&Mount>) -> Point {
         let (point, remote) = (&item.point, network_source(item));
         let Some(found) = found else {

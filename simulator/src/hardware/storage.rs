@@ -24,7 +24,7 @@ pub struct Label {
 /// A line of a host's mount table.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Mounting {
-    pub(super) format: Format,
+    pub(crate) format: Format,
     /// Where its drives were, each with the number of its arrival.
     pub(super) drives: Vec<(Port, usize, u64)>,
     instance: u64,
@@ -144,6 +144,16 @@ impl Hardware {
     ) -> StepResult {
         let fail = |why: &str| Err(Setback::Failed(why.to_owned()));
         let mounting = self.servers[host].condition.mounts.get(&item.point).cloned();
+        if step == MountStep::UnmountIfSent {
+            return match self.look_at_mount(host, item) {
+                Sight::Stack(it)
+                    if matches!(it.point, Point::Mounted(_)) && it.work.unsent == 0 =>
+                {
+                    self.work_on_mount(host, item, MountStep::Unmount)
+                }
+                _ => Err(Setback::Unable("it cannot show that all is sent".to_owned())),
+            };
+        }
         let drives = match (&mounting, step) {
             (Some(mounting), MountStep::Unmount) => self.live_drives(mounting),
             _ => self.drives(host, item),
@@ -176,12 +186,6 @@ impl Hardware {
                 return fail("there is nothing to mount");
             }
             MountStep::Unmount if functions().any(|it| it.has_job) => return fail("it is busy"),
-            MountStep::Unmount
-                if mounting.as_ref().is_some_and(|it| self.copies(host, item, it).unsent > 0)
-                    && label.is_some_and(|label| can_run(label, drives.len())) =>
-            {
-                return fail("another checkpoint has just been finished");
-            }
             MountStep::Stop if functions().any(|it| it.is_mounted) => {
                 return fail("its array is busy");
             }

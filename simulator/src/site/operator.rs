@@ -209,9 +209,14 @@ impl Site {
         let is_open = |it: &Mount| it.contents.uuid.is_some() && it.volume.is_none();
         let mounts = found.into_iter().flat_map(|it| it.mounts).filter(is_open);
         let mut drives = Vec::new();
-        for Mount { host, mount, drives: ids, .. } in mounts {
+        for Mount { host, mount, drives: ids, contents, .. } in mounts {
+            // After a restore, another composition's file system may be there.
+            let found = self.hardware.servers[&host].condition.mounts.get(&mount);
+            let is_its_own = found.map(|it| it.format.uuid) == contents.uuid;
             // Force is leave to cut a job off.
-            if !ids.iter().any(|id| self.stored.claim(*id).is_none_or(|it| it.is_forced)) {
+            let is_cut_off =
+                ids.iter().any(|id| self.stored.claim(*id).is_none_or(|it| it.is_forced));
+            if is_its_own && !is_cut_off {
                 drives.extend(self.hardware.finish_checkpoint(&host, &mount));
             }
         }

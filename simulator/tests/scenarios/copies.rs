@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
+use laneyard_core::agent::host::{Action, MountStep, Step};
 use laneyard_simulator::Site;
+use laneyard_simulator::hardware::Flaw;
+use laneyard_simulator::site::Pending;
 
 use crate::racks::*;
 
@@ -115,6 +118,23 @@ fn a_drive_that_is_pulled_out_is_waited_for_only_until_the_deadline() {
     site.pass_time(Duration::from_secs(1800));
     assert_eq!(site.outcome("a"), "gone");
     assert!(site.device("nvme-1").volume.is_some());
+}
+
+#[test]
+fn a_last_checkpoint_is_kept_if_its_drive_is_pulled_just_before_the_unmount() {
+    let mut site = site();
+    site.compose("a", &spec("h1", "checkpoints: {to: lake/run, deadline: 30m}"));
+    site.delete("a", None);
+    let unmount = Step::Mount(MountStep::UnmountIfSent);
+    let is_unmount = |it: &Pending| matches!(it, Pending::Work { action: Action::Do(_, step), .. } if *step == unmount);
+    site.run_except(is_unmount);
+    assert!(site.queue.iter().any(is_unmount) && site.finish_checkpoint("a"));
+    site.set_flaw(&port("a/3"), Flaw::Pull, true);
+    site.settle();
+    site.pass_time(Duration::from_secs(1800));
+    site.set_flaw(&port("a/3"), Flaw::Pull, false);
+    site.settle();
+    assert_kept_for_good(&mut site);
 }
 
 #[test]

@@ -15,7 +15,7 @@ use laneyard_api::agent::{HostOutcome, HostWant, MountItem};
 use laneyard_api::{Transfers, Uuid};
 
 use super::procedure::Next;
-use super::{Array, Content, MountStep, Point, Sight, Stack, Step, StepResult, errands};
+use super::{Array, Content, MountStep, Point, Setback, Sight, Stack, Step, StepResult, errands};
 
 /// udev opens every new disk for a moment, which makes a first attempt fail now and then.
 const ATTEMPTS: u32 = 4;
@@ -34,8 +34,7 @@ pub(super) struct Procedure {
     /// Whether what it waits for is a copy, which has deadlines of its own.
     is_copying: bool,
     transfers: Transfers,
-    /// The last look found it mounted with no checkpoint left to send, and it was then unmounted.
-    is_clear: bool,
+    /// It has been unmounted with no checkpoint left to send.
     is_drained: bool,
 }
 
@@ -50,7 +49,7 @@ fn take(step: MountStep) -> Next {
 impl Procedure {
     pub(super) fn new(want: HostWant, patience: Duration) -> Self {
         let (mounted, tuned, last_step, failures, waiting_since) = Default::default();
-        let (is_copying, transfers, is_clear, is_drained) = Default::default();
+        let (is_copying, transfers, is_drained) = Default::default();
         Self {
             want,
             patience,
@@ -61,7 +60,6 @@ impl Procedure {
             waiting_since,
             is_copying,
             transfers,
-            is_clear,
             is_drained,
         }
     }
@@ -75,7 +73,7 @@ impl Procedure {
     }
 
     pub(super) fn next(&mut self, item: &MountItem, sight: Sight) -> Next {
-        (self.is_copying, self.is_clear) = (false, false);
+        self.is_copying = false;
         let next = match sight {
             Sight::Stack(stack) => {
                 // What a drain has sent last must still be told once it has unmounted.
@@ -140,8 +138,8 @@ impl Procedure {
         match stack.point {
             Point::Mounted(_) => {
                 let sending = errands::next_before_leaving(item, &stack.work);
-                (self.is_copying, self.is_clear) = (sending.is_some(), sending.is_none());
-                sending.unwrap_or_else(|| take_down(item, &stack))
+                self.is_copying = sending.is_some();
+                sending.unwrap_or_else(|| unmount(item, &stack, MountStep::UnmountIfSent))
             }
             _ if self.is_drained => Next::Say(HostOutcome::Drained),
             _ => self.bring_up(item, stack),
@@ -157,17 +155,17 @@ impl Procedure {
     pub(super) fn after(&mut self, step: MountStep, result: StepResult) -> Option<HostOutcome> {
         let Err(why) = result else {
             self.tuned = if step == MountStep::Tune { self.mounted } else { self.tuned };
-            // Not a dead mount that was only in the way.
-            self.is_drained |= step == MountStep::Unmount && self.is_clear;
+            self.is_drained |= step == MountStep::UnmountIfSent;
             (self.last_step, self.failures) = (Some(step), 0);
             return None;
         };
         self.failures = self.failures.saturating_add(1);
         Some(match step {
             // The kernel knows of users that no look can find.
-            MountStep::Unmount | MountStep::Stop
-                if self.want == HostWant::Release || self.is_clear =>
-            {
+            MountStep::Unmount | MountStep::Stop if self.want == HostWant::Release => {
+                HostOutcome::Busy(why.to_string())
+            }
+            MountStep::UnmountIfSent if matches!(why, Setback::Failed(_)) => {
                 HostOutcome::Busy(why.to_string())
             }
             _ if self.failures >= ATTEMPTS => HostOutcome::Failed(why.to_string()),
@@ -232,12 +230,16 @@ fn build(item: &MountItem, array: Array, content: Content) -> Next {
     fail(format!("{holder} {found}{}; nothing was formatted", expected.unwrap_or_default()))
 }
 
+fn unmount(item: &MountItem, stack: &Stack, step: MountStep) -> Next {
+    match stack.users.first().filter(|_| !item.is_forced) {
+        Some(user) => Next::Say(HostOutcome::Busy(format!("{} is in use: {user}", item.point))),
+        None => take(step),
+    }
+}
+
 fn take_down(item: &MountItem, stack: &Stack) -> Next {
-    match (&stack.point, stack.users.first()) {
-        (Point::Mounted(_) | Point::Stale, Some(user)) if !item.is_forced => {
-            Next::Say(HostOutcome::Busy(format!("{} is in use: {user}", item.point)))
-        }
-        (Point::Mounted(_) | Point::Stale, _) => take(MountStep::Unmount),
+    match stack.point {
+        Point::Mounted(_) | Point::Stale => unmount(item, stack, MountStep::Unmount),
         _ if stack.is_connected => take(MountStep::Disconnect),
         _ if stack.array != Array::None => take(MountStep::Stop),
         _ if stack.has_leftovers => take(MountStep::Tidy),

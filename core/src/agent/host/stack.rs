@@ -80,6 +80,8 @@ pub enum MountStep {
     Halt,
     /// End its copies first. Never lazily, except for a source that an administrator has forced.
     Unmount,
+    /// The same, if it can still show that every checkpoint is sent. Otherwise the host is unable.
+    UnmountIfSent,
     Disconnect,
     /// Stop its array, whoever started it.
     Stop,
@@ -105,7 +107,7 @@ impl MountStep {
             Self::Mount => "its file system to be mounted",
             Self::Tune => "its owner and settings to be applied",
             Self::Verify => "its measurement",
-            Self::Unmount => "its file system to be unmounted",
+            Self::Unmount | Self::UnmountIfSent => "its file system to be unmounted",
             Self::Stop => "its array to stop",
             Self::Tidy => "its mount point to be removed",
         }
