@@ -1,6 +1,7 @@
 //! The Linux back end under the real state machine, over a fake sysfs and fake tools.
 
 mod bench;
+mod mounts;
 
 use std::fs;
 use std::os::unix::fs::symlink;
