@@ -125,10 +125,12 @@ impl Run {
         );
     }
 
-    /// Checkpoints on a drive that has been pulled out are waited for, by default for an hour.
+    /// Checkpoints on drives that cannot be mounted are waited for, by default for an hour.
     fn wait_out_deadlines(&mut self) {
         let mounts = NAMES.iter().filter_map(|name| self.site.get(name)).flat_map(|it| it.mounts);
-        if mounts.filter_map(|it| it.waiting_for).any(|it| it.contains("or else their deadline")) {
+        let mut awaited = mounts.filter_map(|it| it.sends_until.and(it.waiting_for));
+        if awaited.any(|it| it.contains("or else their deadline") || it.contains("its drives hold"))
+        {
             self.site.pass_time(Duration::from_secs(3600));
         }
     }
