@@ -69,6 +69,8 @@ test("an admin makes a tenant, sees what it holds, and is refused a stale edit",
   await visit.press("Save", dialog);
   await visit.see("Someone else has changed it", dialog);
   await visit.press("Cancel", dialog);
+  // Until the page has the other change, a new edit would be just as stale.
+  await visit.see("kept for 1 h after", visit.panel("Details"));
   await visit.press("Edit…");
   await visit.press("Remove limit 2", dialog);
   await visit.agree("Save");
