@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use laneyard_core::agent::host::{Action, MountStep, Step};
+use laneyard_core::agent::host::{MountStep, Step};
 use laneyard_simulator::Site;
 use laneyard_simulator::hardware::Flaw;
 use laneyard_simulator::site::Pending;
@@ -125,8 +125,7 @@ fn a_last_checkpoint_is_kept_if_its_drive_is_pulled_just_before_the_unmount() {
     let mut site = site();
     site.compose("a", &spec("h1", "checkpoints: {to: lake/run, deadline: 30m}"));
     site.delete("a", None);
-    let unmount = Step::Mount(MountStep::UnmountIfSent);
-    let is_unmount = |it: &Pending| matches!(it, Pending::Work { action: Action::Do(_, step), .. } if *step == unmount);
+    let is_unmount = |it: &Pending| is_step(it, Step::Mount(MountStep::UnmountIfSent));
     site.run_except(is_unmount);
     assert!(site.queue.iter().any(is_unmount) && site.finish_checkpoint("a"));
     site.set_flaw(&port("a/3"), Flaw::Pull, true);

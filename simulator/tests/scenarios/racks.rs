@@ -6,14 +6,19 @@ use laneyard_api::{
     Adapter, Bar, ByteSize, Chassis, Endpoint, Gate, HostFacts, HotplugPort, Inventory, Labels,
     Link, Port, Problem, Slot, Span, Switch, list,
 };
-use laneyard_core::agent::host::Exposure;
+use laneyard_core::agent::host::{Action, Exposure, Step};
 use laneyard_simulator::hardware::{Flaw, Hardware};
+use laneyard_simulator::site::Pending;
 use laneyard_simulator::{Rack, Site};
 use laneyard_topology::products;
 
 pub(crate) const GIB: u64 = 1 << 30;
 pub(crate) const ONE_GPU: &str = "hosts: h1, devices: [{kind: gpu}]";
 pub(crate) const ONE_DRIVE: &str = "hosts: h1, devices: [{kind: nvme}]";
+
+pub(crate) fn is_step(pending: &Pending, wanted: Step) -> bool {
+    matches!(pending, Pending::Work { action: Action::Do(_, step), .. } if *step == wanted)
+}
 
 pub(crate) fn gpus(hosts: &str, count: u32) -> String {
     format!("hosts: {hosts}, devices: [{{kind: gpu, count: {count}}}]")

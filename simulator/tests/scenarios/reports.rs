@@ -12,10 +12,6 @@ use laneyard_simulator::site::{FABRIC, Pending};
 
 use crate::racks::*;
 
-fn is_step(pending: &Pending, wanted: Step) -> bool {
-    matches!(pending, Pending::Work { action: Action::Do(_, step), .. } if *step == wanted)
-}
-
 /// Lets things happen up to a step, and long enough for the host to say what it is waiting for.
 fn stop_before(site: &mut Site, step: Step) {
     site.run_except(|it| is_step(it, step));
